@@ -1,0 +1,128 @@
+// Package event defines what Seamwall records. Kinds, reasons and fields may be
+// added in later releases, so a reader should skip what it does not know.
+package event
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Version is the format version that this release writes.
+const Version = 1
+
+// An Event is one line of the log. It never holds a payload, an environment or
+// a secret. Names and paths in it were chosen by a task: escape them for display.
+type Event struct {
+	Version int       `json:"version"`
+	Seq     uint64    `json:"seq"`
+	Prev    string    `json:"prev"` // hash of the line before, without its newline
+	Time    time.Time `json:"time"`
+	Node    string    `json:"node"`
+
+	Kind    Kind    `json:"kind"`
+	Verdict Verdict `json:"verdict,omitempty"`
+	Reason  Reason  `json:"reason,omitempty"`
+	// Count is how many occurrences the event stands for. It is 0 when the
+	// event only adds bytes to flows that an earlier one counted.
+	Count uint64 `json:"count"`
+
+	Task        *Task        `json:"task,omitempty"`
+	Process     *Process     `json:"process,omitempty"`
+	Destination *Destination `json:"destination,omitempty"`
+	File        *File        `json:"file,omitempty"`
+	Bytes       *Bytes       `json:"bytes,omitempty"`
+	Actor       *Actor       `json:"actor,omitempty"`
+	Detail      string       `json:"detail,omitempty"` // for people; do not parse it
+}
+
+// Task names the task that an event is about. In a handoff it is the writer.
+type Task struct {
+	ID           string            `json:"id"`
+	Policy       string            `json:"policy"`
+	PolicyDigest string            `json:"policyDigest"`
+	Labels       map[string]string `json:"labels"`
+}
+
+// Process is the process that acted. In a handoff it is the consumer. In a
+// folded event it is the first of them.
+type Process struct {
+	PID uint32 `json:"pid"`
+	Exe string `json:"exe"`
+}
+
+// Destination is what a task tried to reach. A DNS question has only a name.
+type Destination struct {
+	Name     string     `json:"name,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Port     uint16     `json:"port,omitempty"`
+	Protocol string     `json:"protocol,omitempty"`
+}
+
+// File is the subject of a handoff or an approval.
+type File struct {
+	Path   string `json:"path"`
+	Use    string `json:"use,omitempty"`
+	Digest string `json:"digest,omitempty"`
+}
+
+// Bytes counts TCP and UDP payload, retransmissions included.
+type Bytes struct {
+	Sent     uint64 `json:"sent"`
+	Received uint64 `json:"received"`
+}
+
+// Actor is who called the API, as the kernel reports it.
+type Actor struct {
+	UID uint32 `json:"uid"`
+	PID int32  `json:"pid"`
+	// LoginUID is the user who logged in, which sudo does not change.
+	LoginUID *uint32 `json:"loginUid,omitempty"`
+}
+
+// Kind says which part of Seamwall an event comes from.
+type Kind string
+
+// The kinds of event.
+const (
+	KindEgress  Kind = "egress"  // a connection or datagram
+	KindDNS     Kind = "dns"     // a question or its answer
+	KindHandoff Kind = "handoff" // a host process used a file that a task wrote
+	KindLimit   Kind = "limit"   // a task met a quota, its rate, its budget or its TTL
+	KindAdmin   Kind = "admin"   // an approval or a change of policy
+	KindTask    Kind = "task"    // a task started or ended
+	KindGap     Kind = "gap"     // something was not enforced as asked
+	KindLost    Kind = "lost"    // a count of events whose details were not kept
+)
+
+// Kinds lists every kind that this release writes.
+func Kinds() []Kind {
+	return []Kind{KindEgress, KindDNS, KindHandoff, KindLimit, KindAdmin, KindTask, KindGap, KindLost}
+}
+
+// Verdict is what became of an attempt.
+type Verdict string
+
+// The verdicts.
+const (
+	Allowed Verdict = "allowed"
+	Denied  Verdict = "denied"
+	Audited Verdict = "audited" // passed, and would have been denied under enforce
+)
+
+// A Filter selects events. Its zero value selects all.
+type Filter struct {
+	Task    string
+	Kind    Kind
+	Verdict Verdict
+	Since   time.Time
+	After   uint64 // only events with a greater Seq
+}
+
+// Match reports whether the filter selects e.
+func (f Filter) Match(e *Event) bool {
+	return e.Seq > f.After &&
+		(f.Task == "" || e.Task != nil && e.Task.ID == f.Task) &&
+		(f.Kind == "" || e.Kind == f.Kind) &&
+		(f.Verdict == "" || e.Verdict == f.Verdict) &&
+		!e.Time.Before(f.Since)
+}

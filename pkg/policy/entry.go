@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// An Entry is one destination of one rule, with the rule's defaults applied.
+// Entries belong to their Evaluator, and must not be changed.
+type Entry struct {
+	Deny     bool
+	To       Destination
+	Ports    []PortRange
+	Protocol Protocol
+	Private  bool
+	Verify   Verify
+
+	rule  int
+	depth int
+}
+
+func (r *Rule) entries(index int, deny bool) []*Entry {
+	ports, protocol := []PortRange{{443, 443}}, cmp.Or(r.Protocol, TCP)
+	if deny {
+		ports, protocol = []PortRange{anyPort}, cmp.Or(r.Protocol, AnyProtocol)
+	}
+	if len(r.Ports) > 0 {
+		ports = r.Ports
+	}
+	destinations := r.To
+	if r.Preset != "" {
+		_, preset, _ := lookupPreset(r.Preset) // the parser has found it
+		destinations = slices.Concat(preset, r.To)
+	}
+	entries := make([]*Entry, len(destinations))
+	for i, to := range destinations {
+		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: index, depth: r.Depth}
+		if to.Ports != (PortRange{}) {
+			entries[i].Ports = []PortRange{to.Ports}
+		}
+	}
+	return entries
+}
+
+func (e *Entry) String() string {
+	list := "allow"
+	if e.Deny {
+		list = "deny"
+	}
+	return fmt.Sprintf("%s[%d] (%s)", list, e.rule, e.To)
+}
+
+func (e *Entry) isWildcard() bool { return strings.HasPrefix(e.To.Name, "*") }
+
+func (e *Entry) covers(port uint16, protocol Protocol) bool {
+	return (e.Protocol == AnyProtocol || e.Protocol == protocol) &&
+		slices.ContainsFunc(e.Ports, func(r PortRange) bool { return r.Contains(port) })
+}
+
+func (e *Entry) coversAll() bool {
+	return e.Protocol == AnyProtocol && slices.Contains(e.Ports, anyPort)
+}
+
+// verifyOn says how a connection to the entry's name proves it on a port.
+func (e *Entry) verifyOn(port uint16, protocol Protocol) Verify {
+	switch {
+	case e.Verify != "":
+		return e.Verify
+	case port == 443:
+		return VerifyTLS
+	case port == 80 && protocol == TCP:
+		return VerifyHTTP
+	}
+	return VerifyNone
+}

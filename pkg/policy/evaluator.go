@@ -1,0 +1,214 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/seamwall/seamwall/pkg/event"
+)
+
+const dnsPort = 53
+
+// An Evaluator gives a policy's egress verdicts. It is safe for concurrent use.
+type Evaluator struct {
+	names     map[string][]*Entry // by name or wildcard, as written
+	prefixes  map[netip.Prefix][]*Entry
+	lengths   []int // of the prefixes, without repeats
+	resolvers []netip.Addr
+}
+
+// NewEvaluator checks a policy and prepares it for evaluation. The task's
+// resolvers are those of the policy, or else the given ones.
+func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
+	p, err := p.Canonical()
+	if err != nil {
+		return nil, err
+	}
+	if len(p.Spec.Egress.Resolvers) == 0 {
+		p.Spec.Egress.Resolvers = slices.Clone(resolvers)
+	}
+	return newEvaluator(&p.Spec.Egress), nil
+}
+
+func newEvaluator(e *Egress) *Evaluator {
+	ev := &Evaluator{names: map[string][]*Entry{}, prefixes: map[netip.Prefix][]*Entry{}, resolvers: e.Resolvers}
+	add := func(rules []Rule, deny bool) {
+		for i, rule := range rules {
+			for _, entry := range rule.entries(i, deny) {
+				if name := entry.To.Name; name != "" {
+					ev.names[name] = append(ev.names[name], entry)
+					continue
+				}
+				prefix := entry.To.Prefix
+				ev.prefixes[prefix] = append(ev.prefixes[prefix], entry)
+				if !slices.Contains(ev.lengths, prefix.Bits()) {
+					ev.lengths = append(ev.lengths, prefix.Bits())
+				}
+			}
+		}
+	}
+	add(e.Deny, true)
+	add(e.Allow, false)
+	return ev
+}
+
+// A Flow is a connection or a datagram. With a Name and an Addr, the task has
+// resolved the one to the other. With a Name alone, the address is taken to be
+// public and under no rule.
+type Flow struct {
+	Name     string // as CanonicalName returns it
+	Addr     netip.Addr
+	Port     uint16
+	Protocol Protocol // TCP or UDP
+}
+
+// A Decision is a verdict with its reason. Its zero value refuses.
+type Decision struct {
+	Allowed bool
+	Reason  event.Reason
+	// With TLS or HTTP set, the flow must begin by giving its name in that way.
+	TLS, HTTP bool
+	Entry     *Entry // the entry that decided, if one did
+}
+
+// Check judges a flow.
+func (ev *Evaluator) Check(f Flow) Decision {
+	if f.Protocol != TCP && f.Protocol != UDP {
+		return Decision{Reason: event.ReasonProtocol}
+	}
+	addr := canonicalAddr(f.Addr)
+	if f.Port == dnsPort {
+		if _, ok := ev.Resolver(addr); ok {
+			return Decision{Allowed: true, Reason: event.ReasonResolver}
+		}
+		return Decision{Reason: event.ReasonNotResolver}
+	}
+	if d, decided := ev.checkAddress(addr, f); decided {
+		return d
+	}
+	return ev.checkName(addr.IsValid() && IsPrivate(addr), f)
+}
+
+func (ev *Evaluator) checkAddress(addr netip.Addr, f Flow) (d Decision, decided bool) {
+	metadata := slices.Contains(metadataAddresses, addr)
+	for _, e := range ev.ForPrefix(netip.PrefixFrom(addr, addr.BitLen())) {
+		switch {
+		case !e.covers(f.Port, f.Protocol):
+		case e.Deny:
+			return Decision{Reason: event.ReasonDenyRule, Entry: e}, true
+		case !metadata || e.To.Prefix.IsSingleIP():
+			d = Decision{Allowed: true, Reason: event.ReasonAddressRule, Entry: e}
+		}
+	}
+	if !d.Allowed && metadata {
+		return Decision{Reason: event.ReasonMetadata}, true
+	}
+	return d, d.Allowed
+}
+
+func (ev *Evaluator) checkName(private bool, f Flow) Decision {
+	refusal := Decision{Reason: event.ReasonNotAllowed}
+	var checked, plain Decision
+	for _, e := range ev.ForName(f.Name) {
+		switch verify := e.verifyOn(f.Port, f.Protocol); {
+		case !e.covers(f.Port, f.Protocol):
+		case e.Deny:
+			return Decision{Reason: event.ReasonDenyRule, Entry: e}
+		case private && !e.Private:
+			refusal = Decision{Reason: event.ReasonPrivateAddress, Entry: e}
+		case verify == VerifyNone:
+			plain = Decision{Allowed: true, Reason: event.ReasonNameRule, Entry: e}
+		case f.Protocol == TCP:
+			checked = Decision{
+				Allowed: true, Reason: event.ReasonNameRule, Entry: e,
+				TLS: checked.TLS || verify == VerifyTLS, HTTP: checked.HTTP || verify == VerifyHTTP,
+			}
+		}
+	}
+	switch {
+	case plain.Allowed:
+		return plain
+	case checked.Allowed:
+		return checked
+	case f.Protocol == UDP && f.Port == 443 && ev.checkName(private, Flow{Name: f.Name, Port: 443, Protocol: TCP}).TLS:
+		return Decision{Reason: event.ReasonQUIC}
+	}
+	return refusal
+}
+
+// CheckQuestion judges a DNS question. A name may be looked up when an allow
+// rule lists it that no deny rule hides.
+func (ev *Evaluator) CheckQuestion(name string) Decision {
+	entries := ev.ForName(name)
+	d := Decision{Reason: event.ReasonNotAllowed}
+	for _, e := range entries {
+		if e.Deny {
+			if e.coversAll() {
+				return Decision{Reason: event.ReasonDenyRule, Entry: e}
+			}
+			continue
+		}
+		hider := slices.IndexFunc(entries, func(deny *Entry) bool { return deny.Deny && deny.hides(e) })
+		if hider < 0 {
+			d = Decision{Allowed: true, Reason: event.ReasonNameRule, Entry: e}
+		} else if !d.Allowed {
+			d = Decision{Reason: event.ReasonDenyRule, Entry: entries[hider]}
+		}
+	}
+	return d
+}
+
+// ForName returns the entries that match a canonical name.
+func (ev *Evaluator) ForName(name string) []*Entry {
+	if name == "" {
+		return nil
+	}
+	entries := slices.Clone(ev.names[name])
+	for depth, rest, more := 1, name, true; more; depth++ {
+		pattern := "*"
+		if _, rest, more = strings.Cut(rest, "."); more {
+			pattern = "*." + rest
+		}
+		for _, e := range ev.names[pattern] {
+			if e.depth == 0 || depth <= e.depth {
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries
+}
+
+// ForPrefix returns the entries that cover every address of a prefix. IPv4 and
+// IPv6 are apart: ::/0 covers no IPv4 address.
+func (ev *Evaluator) ForPrefix(prefix netip.Prefix) []*Entry {
+	var entries []*Entry
+	for _, bits := range ev.lengths {
+		if bits <= prefix.Bits() {
+			entries = append(entries, ev.prefixes[netip.PrefixFrom(prefix.Addr(), bits).Masked()]...)
+		}
+	}
+	return entries
+}
+
+// Prefixes returns, in no order, the prefixes that rules list.
+func (ev *Evaluator) Prefixes() []netip.Prefix {
+	prefixes := make([]netip.Prefix, 0, len(ev.prefixes))
+	for prefix := range ev.prefixes {
+		prefixes = append(prefixes, prefix)
+	}
+	return prefixes
+}
+
+// Resolvers returns the DNS servers that the task may ask.
+func (ev *Evaluator) Resolvers() []netip.Addr { return slices.Clone(ev.resolvers) }
+
+// Resolver returns the task's resolver at an address, with its zone if it has one.
+func (ev *Evaluator) Resolver(addr netip.Addr) (netip.Addr, bool) {
+	for _, r := range ev.resolvers {
+		if canonicalAddr(r) == canonicalAddr(addr) {
+			return r, true
+		}
+	}
+	return netip.Addr{}, false
+}

@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/net/publicsuffix"
+)
+
+var proxyPorts = []uint16{1080, 3128, 8080, 8118, 9050}
+
+// lint warns of allow rules that are valid, and unlikely to do what was meant.
+func (d *decoder) lint(e *Egress, allowNodes []*yaml.Node) {
+	denies := newEvaluator(&Egress{Deny: e.Deny})
+	// Only warnings are lost when a policy built to be slow runs through this.
+	work := 2_000_000
+	for i, rule := range e.Allow {
+		for _, entry := range rule.entries(i, false) {
+			if work < 0 || len(d.warnings) >= maxProblems {
+				return
+			}
+			d.lintEntry(allowNodes[i], entry)
+			covering := denies.covering(entry)
+			work -= len(entry.Ports)
+			if slices.ContainsFunc(covering, func(deny *Entry) bool {
+				work -= len(deny.Ports) * len(entry.Ports)
+				return work >= 0 && deny.hides(entry)
+			}) {
+				d.warnf(allowNodes[i], "%s is allowed here, but a deny rule hides it (deny wins; narrow the deny rule)", entry.To)
+			}
+		}
+	}
+}
+
+func (d *decoder) lintEntry(n *yaml.Node, e *Entry) {
+	if e.To.Name == "*" {
+		d.warnf(n, `"*" allows every name, so data can leave to any site (list the names instead)`)
+	} else if base, wild := strings.CutPrefix(e.To.Name, "*."); wild {
+		if suffix, _ := publicsuffix.PublicSuffix("x." + base); len(suffix) >= len(base) {
+			d.warnf(n, "%s is a public suffix, under which anyone can get a name (list the names instead)", base)
+		}
+	}
+	for _, ports := range e.Ports {
+		switch port := ports.First; {
+		case port != ports.Last:
+		case slices.Contains(proxyPorts, port):
+			d.warnf(n, "port %d is usually a proxy, and a proxy reaches whatever it is asked for", port)
+		case port == dnsPort:
+			d.warnf(n, "a rule cannot allow port 53 (list the server under egress.resolvers)")
+		case port == 443 && e.To.Name != "" && e.Protocol == UDP && e.Verify != VerifyNone:
+			d.warnf(n, "UDP 443 stays refused, since the name inside QUIC cannot be checked (add verify: none to go by address)")
+		}
+	}
+}
+
+// covering returns the entries that match every destination that e does.
+func (ev *Evaluator) covering(e *Entry) []*Entry {
+	if e.To.Name == "" {
+		return ev.ForPrefix(e.To.Prefix)
+	}
+	return slices.DeleteFunc(ev.ForName(e.To.Name), func(other *Entry) bool {
+		return e.isWildcard() && other.isWildcard() && other.depth > 0 && (e.depth == 0 || e.depth > other.depth || e.To.Name != other.To.Name)
+	})
+}
+
+func (e *Entry) hides(allow *Entry) bool {
+	if e.Protocol != AnyProtocol && e.Protocol != allow.Protocol {
+		return false
+	}
+	for _, r := range allow.Ports {
+		if !slices.ContainsFunc(e.Ports, func(deny PortRange) bool { return deny.First <= r.First && r.Last <= deny.Last }) {
+			return false
+		}
+	}
+	return true
+}

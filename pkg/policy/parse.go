@@ -1,0 +1,276 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Parse reads every policy in a YAML or JSON file. The file's name appears in
+// problems, and names a policy that does not name itself. An error is a
+// *ParseError; with one, no policy is returned.
+func Parse(file string, data []byte) (policies []*Policy, warnings []Problem, err error) {
+	documents, problem := readDocuments(data)
+	if problem == nil && len(documents) == 0 {
+		problem = &Problem{Line: 1, Message: "the file is empty (a policy starts with apiVersion: " + APIVersion + ")"}
+	}
+	if problem != nil {
+		problem.File = file
+		return nil, nil, &ParseError{[]Problem{*problem}}
+	}
+
+	d := &decoder{file: file}
+	lines := map[string]int{}
+	for _, document := range documents {
+		p := d.policy(document)
+		if first, repeated := lines[p.Metadata.Name]; repeated {
+			d.failf(document, "the policy on line %d is also named %q (give each a metadata.name of its own)", first, p.Metadata.Name)
+		}
+		if d.full() {
+			break
+		}
+		lines[p.Metadata.Name] = document.Line
+		policies = append(policies, p)
+	}
+	if len(d.errors) > 0 {
+		return nil, nil, &ParseError{d.errors}
+	}
+	return policies, d.warnings, nil
+}
+
+// Canonical checks a policy that was built in Go by the rules for a file, and
+// returns a copy in canonical form.
+func (p *Policy) Canonical() (*Policy, error) {
+	data, err := json.Marshal(p)
+	if err != nil {
+		return nil, err
+	}
+	policies, _, err := Parse("policy", data)
+	if err != nil {
+		return nil, err
+	}
+	return policies[0], nil
+}
+
+var (
+	nameSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+	notInName  = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+)
+
+func parsePolicyName(s string) (string, error) {
+	if !nameSyntax.MatchString(s) {
+		return "", fmt.Errorf("%s cannot name a policy (use letters, digits, dots, hyphens and underscores)", quote(s))
+	}
+	return s, nil
+}
+
+func nameFromFile(file string) string {
+	base := strings.TrimSuffix(path.Base(file), path.Ext(file))
+	name, _ := parsePolicyName(strings.Trim(notInName.ReplaceAllString(base, "-"), "._-"))
+	return cmp.Or(name, "policy")
+}
+
+func (d *decoder) policy(n *yaml.Node) *Policy {
+	p := New(nameFromFile(d.file))
+	d.fields(n, fields{
+		"apiVersion": into(d, &p.APIVersion, oneOf("apiVersion", APIVersion)),
+		"kind":       into(d, &p.Kind, oneOf("kind", Kind)),
+		"metadata": func(n *yaml.Node) {
+			d.fields(n, fields{
+				"name":        into(d, &p.Metadata.Name, parsePolicyName),
+				"labels":      d.stringMap(&p.Metadata.Labels),
+				"annotations": d.stringMap(&p.Metadata.Annotations),
+			})
+		},
+		"spec": func(n *yaml.Node) {
+			d.fields(n, fields{
+				"mode":        into(d, &p.Spec.Mode, oneOf("mode", Enforce, Audit)),
+				"ttl":         into(d, &p.Spec.TTL, ParseDuration),
+				"egress":      func(n *yaml.Node) { d.egress(n, &p.Spec.Egress) },
+				"handoff":     func(n *yaml.Node) { d.handoff(n, &p.Spec.Handoff) },
+				"selector":    nil,
+				"priority":    nil,
+				"ingress":     nil,
+				"sockets":     nil,
+				"credentials": nil,
+			})
+		},
+	})
+	return p
+}
+
+func (d *decoder) handoff(n *yaml.Node, h *Handoff) {
+	parseMode := func(s string) (Mode, error) {
+		if strings.EqualFold(s, "scan") {
+			return "", errors.New(`mode "scan" is not enforced by this release (use enforce, audit or off)`)
+		}
+		return oneOf("mode", Enforce, Audit, Off)(s)
+	}
+	use := func(use Use) func(*yaml.Node) {
+		return func(n *yaml.Node) {
+			if h.Uses == nil {
+				h.Uses = map[Use]Mode{}
+			}
+			h.Uses[use], _ = scalar(d, n, parseMode)
+		}
+	}
+	d.fields(n, fields{
+		"mode": into(d, &h.Mode, parseMode),
+		"uses": func(n *yaml.Node) {
+			d.fields(n, fields{"exec": use(UseExec), "library": use(UseLibrary), "config": nil, "startup": nil, "script": nil})
+		},
+		"shared": nil,
+	})
+}
+
+func (d *decoder) egress(n *yaml.Node, e *Egress) {
+	var allowNodes []*yaml.Node
+	d.fields(n, fields{
+		"allow":     func(n *yaml.Node) { e.Allow, allowNodes = d.rules(n, false) },
+		"deny":      func(n *yaml.Node) { e.Deny, _ = d.rules(n, true) },
+		"resolvers": func(n *yaml.Node) { e.Resolvers = d.resolvers(n) },
+		"rate":      into(d, &e.Rate, parseRate),
+		"budget":    into(d, &e.Budget, parseSize),
+		"proxies":   nil,
+	})
+	if len(d.errors) == 0 {
+		d.lint(e, allowNodes)
+	}
+}
+
+func (d *decoder) resolvers(n *yaml.Node) []netip.Addr {
+	var resolvers []netip.Addr
+	for _, item := range items(n) {
+		addr, ok := scalar(d, item, func(s string) (netip.Addr, error) {
+			if withPort, err := netip.ParseAddrPort(s); err == nil && withPort.Port() == 53 {
+				return withPort.Addr().Unmap(), nil
+			}
+			addr, err := netip.ParseAddr(s)
+			if err != nil {
+				return addr, fmt.Errorf("resolver %s is not an address (write it like 198.51.100.53; the port is always 53)", quote(s))
+			}
+			return addr.Unmap(), nil
+		})
+		if ok && !slices.Contains(resolvers, addr) {
+			resolvers = append(resolvers, addr)
+		}
+		if len(resolvers) > maxResolvers {
+			d.failf(item, "the policy is over the limit of %d resolvers", maxResolvers)
+			break
+		}
+	}
+	return resolvers
+}
+
+// rules reads a list of rules without its repeats, and returns each one's node too.
+func (d *decoder) rules(n *yaml.Node, deny bool) (rules []Rule, nodes []*yaml.Node) {
+	seen := map[string]bool{}
+	for _, item := range items(n) {
+		if d.full() {
+			break
+		}
+		rule := d.rule(item, deny)
+		if rule.Preset == "" && len(rule.To) == 0 {
+			continue
+		}
+		if key := fmt.Sprint(rule); !seen[key] {
+			seen[key] = true
+			rules, nodes = append(rules, rule), append(nodes, item)
+		}
+	}
+	return rules, nodes
+}
+
+func (d *decoder) rule(n *yaml.Node, deny bool) Rule {
+	var r Rule
+	if isNull(n) {
+		return r
+	}
+	if resolve(n).Kind == yaml.ScalarNode {
+		return Rule{To: d.to(n)}
+	}
+	before := len(d.errors)
+	d.fields(n, fields{
+		"preset": into(d, &r.Preset, func(s string) (string, error) {
+			name, to, err := lookupPreset(s)
+			d.count(n, len(to))
+			return name, err
+		}),
+		"to":       func(n *yaml.Node) { r.To = d.to(n) },
+		"ports":    func(n *yaml.Node) { r.Ports = d.ports(n) },
+		"protocol": into(d, &r.Protocol, oneOf("protocol", TCP, UDP, AnyProtocol)),
+		"private":  into(d, &r.Private, parseBool),
+		"verify":   into(d, &r.Verify, oneOf("way to verify", VerifyTLS, VerifyHTTP, VerifyNone)),
+		"depth":    into(d, &r.Depth, parseDepth),
+	})
+	if len(d.errors) > before {
+		return r
+	}
+	checked := r.Verify == VerifyTLS || r.Verify == VerifyHTTP
+	switch {
+	case r.Preset == "" && len(r.To) == 0 && (deny || len(r.Ports) > 0 || r.Protocol != ""):
+		d.failf(n, `the rule has no destination (add "to", or join it to the rule above by removing its dash)`)
+	case deny && (r.Private || r.Verify != ""):
+		d.failf(n, `"private" and "verify" mean nothing in a deny rule (remove them)`)
+	case checked && r.Protocol != "" && r.Protocol != TCP:
+		d.failf(n, "verify: %s needs protocol: tcp (put UDP in a rule of its own)", r.Verify)
+	case checked && slices.ContainsFunc(r.To, func(to Destination) bool { return to.Name == "" }):
+		d.failf(n, "verify: %s checks a name, and the rule lists an address (put it in a rule of its own)", r.Verify)
+	}
+	return r
+}
+
+func (d *decoder) count(n *yaml.Node, destinations int) {
+	if d.destinations += destinations; d.destinations > MaxDestinations {
+		d.failf(n, "the file is over the limit of %d destinations", MaxDestinations)
+	}
+}
+
+func (d *decoder) to(n *yaml.Node) []Destination {
+	var list []Destination
+	seen := map[Destination]bool{}
+	d.count(n, len(items(n)))
+	for _, item := range items(n) {
+		if d.full() || isNull(item) {
+			continue
+		}
+		if to, ok := scalar(d, item, ParseDestination); ok && !seen[to] {
+			seen[to] = true
+			list = append(list, to)
+		}
+	}
+	return list
+}
+
+func (d *decoder) ports(n *yaml.Node) []PortRange {
+	if count := len(items(n)); count == 0 {
+		d.failf(n, "the list of ports is empty (write [any] for every port, or remove it for the default)")
+	} else if count > maxPortsPerRule {
+		d.failf(n, "the rule is over the limit of %d ports or ranges", maxPortsPerRule)
+		return nil
+	}
+	var list []PortRange
+	for _, item := range items(n) {
+		if ports, ok := scalar(d, item, parsePorts); ok && !slices.Contains(list, ports) {
+			list = append(list, ports)
+		}
+	}
+	return list
+}
+
+func parseDepth(s string) (int, error) {
+	depth, err := strconv.Atoi(s)
+	if err != nil || depth < 1 || depth > 127 {
+		return 0, fmt.Errorf("depth %s is not between 1 and 127 (remove it for any depth)", quote(s))
+	}
+	return depth, nil
+}

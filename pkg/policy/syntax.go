@@ -1,0 +1,174 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// readDocuments turns a file into YAML trees of a bounded size, or says why not.
+func readDocuments(data []byte) ([]*yaml.Node, *Problem) {
+	if len(data) > MaxFileSize {
+		return nil, &Problem{Message: "the file is over the limit of 4 MiB"}
+	}
+	source, problem := decodeText(data)
+	if problem != nil {
+		return nil, problem
+	}
+	if countValues(source) > maxValues {
+		return nil, &Problem{Message: fmt.Sprintf("the file is over the limit of %d destinations, or of %d values in all", MaxDestinations, maxValues)}
+	}
+
+	var documents []*yaml.Node
+	budget := maxExpanded
+	decoder := yaml.NewDecoder(strings.NewReader(source))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, explainSyntax(source, err)
+		}
+		root := document.Content[0]
+		if problem := measure(root, 1, &budget); problem != nil {
+			return nil, problem
+		}
+		if !isNull(root) {
+			documents = append(documents, root)
+		}
+	}
+}
+
+// What editors and web pages put into text without showing it.
+var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
+
+// decodeText returns the file as clean UTF-8 with Unix line ends.
+func decodeText(data []byte) (string, *Problem) {
+	var err error
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
+		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 3 && data[0] == 0 && data[1] != 0 && data[2] == 0:
+		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
+	}
+	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return "", &Problem{Message: "the file is not text in UTF-8 or UTF-16"}
+	}
+	source := strings.TrimSuffix(invisible.Replace(string(data)), "\x1a")
+
+	var clean strings.Builder
+	number := 0
+	for line := range strings.Lines(source) {
+		number++
+		if trimmed := strings.TrimLeft(line, " \t"); trimmed == "\n" || trimmed == "" {
+			line = trimmed // YAML refuses a tab even on an empty line
+		}
+		if !utf8.ValidString(line) {
+			// A comment saved in a legacy encoding does no harm.
+			code, _, _ := strings.Cut(line, "#")
+			if !utf8.ValidString(code) {
+				return "", &Problem{Line: number, Message: "this line is not valid UTF-8 (save the file as UTF-8)"}
+			}
+			line = strings.ToValidUTF8(line, "?")
+		}
+		clean.WriteString(line)
+	}
+	return clean.String(), nil
+}
+
+// countValues bounds the nodes that parsing would allocate, without parsing.
+func countValues(source string) int {
+	n := 0
+	for i := range len(source) {
+		switch source[i] {
+		case ',', '[', '{':
+			n++
+		case '-', ':', '?':
+			if i+1 == len(source) || source[i+1] <= ' ' {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+var tooDeep = fmt.Sprintf("the file is nested past the limit of %d levels", maxDepth)
+
+// measure walks a tree as the decoder will, so that aliases cannot multiply its work.
+func measure(n *yaml.Node, depth int, budget *int) *Problem {
+	if depth > maxDepth {
+		return &Problem{Line: n.Line, Column: n.Column, Message: tooDeep}
+	}
+	target := resolve(n)
+	if *budget -= 1 + len(target.Value)/64; *budget < 0 {
+		return &Problem{Line: n.Line, Column: n.Column, Message: fmt.Sprintf("aliases expand past the limit of %d values", maxExpanded)}
+	}
+	for _, child := range target.Content {
+		if problem := measure(child, depth+1, budget); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+var (
+	yamlError     = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
+	quotedOrAside = regexp.MustCompile(`"[^"]*"|'[^']*'|(^|\s)#.*`)
+
+	// Slips that YAML reports in terms of its own grammar.
+	slips = []struct {
+		pattern *regexp.Regexp
+		message string
+	}{
+		{regexp.MustCompile(`^ *(\t)`), "a tab is used as indentation (YAML takes only spaces)"},
+		{regexp.MustCompile(`(?:^|[\s\[,])(\*)(?:[.,:\]\s]|$)`), `an unquoted * starts a YAML alias (put the wildcard in quotes: "*.example.com")`},
+		{regexp.MustCompile(`(?:[\[,]\s*)(::)|(\[)[0-9a-fA-F:/]+\]:\d`), `an IPv6 address needs quotes here (write "[2001:db8::1]:443" or "::/0")`},
+	}
+)
+
+func explainSyntax(source string, err error) *Problem {
+	problem := &Problem{Line: 1, Message: err.Error()}
+	if m := yamlError.FindStringSubmatch(err.Error()); m != nil {
+		line, _ := strconv.Atoi(m[1])
+		problem = &Problem{Line: max(line, 1), Message: "not valid YAML: " + clip(m[2])}
+	}
+	if strings.Contains(problem.Message, "exceeded max depth") {
+		problem.Message = tooDeep
+		return problem
+	}
+	isJSON := strings.HasPrefix(strings.TrimSpace(source), "{")
+	number := 0
+	for line := range strings.Lines(source) {
+		// YAML names the line where the enclosing block began, so the slip is there or later.
+		if number++; number < problem.Line || isJSON || len(line) > 4096 || !strings.ContainsAny(line, "\t*[") {
+			continue
+		}
+		code := quotedOrAside.ReplaceAllStringFunc(line, func(s string) string { return strings.Repeat("x", len(s)) })
+		for _, slip := range slips {
+			if at := slip.pattern.FindStringSubmatchIndex(code); at != nil {
+				return &Problem{Line: number, Column: max(at[2], at[len(at)-2]) + 1, Message: slip.message}
+			}
+		}
+	}
+	return problem
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool {
+	n = resolve(n)
+	return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+}
