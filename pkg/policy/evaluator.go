@@ -78,48 +78,53 @@ func (ev *Evaluator) Check(f Flow) Decision {
 		return Decision{Reason: event.ReasonProtocol}
 	}
 	addr := canonicalAddr(f.Addr)
-	if f.Port == dnsPort {
-		if _, ok := ev.Resolver(addr); ok {
+	if d := ev.CheckPrefix(netip.PrefixFrom(addr, addr.BitLen()), f.Port, f.Protocol); d.Reason != event.ReasonNotAllowed {
+		return d
+	}
+	return ev.CheckName(f.Name, addr.IsValid() && IsPrivate(addr), f.Port, f.Protocol)
+}
+
+// CheckPrefix is the first half of Check: the verdict on the addresses of a
+// prefix that no longer prefix covers. Names can overrule only ReasonNotAllowed.
+func (ev *Evaluator) CheckPrefix(prefix netip.Prefix, port uint16, protocol Protocol) Decision {
+	if port == dnsPort {
+		if _, ok := ev.Resolver(prefix.Addr()); ok && prefix.IsSingleIP() {
 			return Decision{Allowed: true, Reason: event.ReasonResolver}
 		}
 		return Decision{Reason: event.ReasonNotResolver}
 	}
-	if d, decided := ev.checkAddress(addr, f); decided {
-		return d
+	d := Decision{Reason: event.ReasonNotAllowed}
+	metadata := prefix.IsSingleIP() && slices.Contains(metadataAddresses, prefix.Addr())
+	if metadata {
+		d.Reason = event.ReasonMetadata
 	}
-	return ev.checkName(addr.IsValid() && IsPrivate(addr), f)
-}
-
-func (ev *Evaluator) checkAddress(addr netip.Addr, f Flow) (d Decision, decided bool) {
-	metadata := slices.Contains(metadataAddresses, addr)
-	for _, e := range ev.ForPrefix(netip.PrefixFrom(addr, addr.BitLen())) {
+	for _, e := range ev.ForPrefix(prefix) {
 		switch {
-		case !e.covers(f.Port, f.Protocol):
+		case !e.covers(port, protocol):
 		case e.Deny:
-			return Decision{Reason: event.ReasonDenyRule, Entry: e}, true
+			return Decision{Reason: event.ReasonDenyRule, Entry: e}
 		case !metadata || e.To.Prefix.IsSingleIP():
 			d = Decision{Allowed: true, Reason: event.ReasonAddressRule, Entry: e}
 		}
 	}
-	if !d.Allowed && metadata {
-		return Decision{Reason: event.ReasonMetadata}, true
-	}
-	return d, d.Allowed
+	return d
 }
 
-func (ev *Evaluator) checkName(private bool, f Flow) Decision {
+// CheckName is the second half of Check: the verdict of the rules for a name,
+// at a private or a public address.
+func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol Protocol) Decision {
 	refusal := Decision{Reason: event.ReasonNotAllowed}
 	var checked, plain Decision
-	for _, e := range ev.ForName(f.Name) {
-		switch verify := e.verifyOn(f.Port, f.Protocol); {
-		case !e.covers(f.Port, f.Protocol):
+	for _, e := range ev.ForName(name) {
+		switch verify := e.verifyOn(port, protocol); {
+		case !e.covers(port, protocol):
 		case e.Deny:
 			return Decision{Reason: event.ReasonDenyRule, Entry: e}
 		case private && !e.Private:
 			refusal = Decision{Reason: event.ReasonPrivateAddress, Entry: e}
 		case verify == VerifyNone:
 			plain = Decision{Allowed: true, Reason: event.ReasonNameRule, Entry: e}
-		case f.Protocol == TCP:
+		case protocol == TCP:
 			checked = Decision{
 				Allowed: true, Reason: event.ReasonNameRule, Entry: e,
 				TLS: checked.TLS || verify == VerifyTLS, HTTP: checked.HTTP || verify == VerifyHTTP,
@@ -131,7 +136,7 @@ func (ev *Evaluator) checkName(private bool, f Flow) Decision {
 		return plain
 	case checked.Allowed:
 		return checked
-	case f.Protocol == UDP && f.Port == 443 && ev.checkName(private, Flow{Name: f.Name, Port: 443, Protocol: TCP}).TLS:
+	case protocol == UDP && port == 443 && ev.CheckName(name, private, 443, TCP).TLS:
 		return Decision{Reason: event.ReasonQUIC}
 	}
 	return refusal

@@ -178,17 +178,17 @@ func TestUnenforcedFieldsAreRefused(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for source, want := range map[string]string{
-		allowing("a.ok.test") + `    deny: ["*.ok.test"]`:                      "hides",
-		allowing(`"*.a.ok.test"`) + `    deny: ["*.ok.test"]`:                  "hides",
-		allowing("198.51.100.7") + "    deny: [198.51.100.0/24]":               "hides",
-		allowing(`"*.co.uk"`):                                                  "public suffix",
-		allowing(`"*.github.io"`):                                              "public suffix",
-		allowing(`"*"`):                                                        "every name",
-		allowing("proxy.test:3128"):                                            "proxy",
-		allowing("198.51.100.53:53"):                                           "resolvers",
-		allowing("{to: ok.test, protocol: udp}"):                               "QUIC",
-		allowing(`"*.ok.test"`) + "    deny: [a.ok.test]":                      "",
-		allowing("ok.test") + "    deny: [ok.test:22]":                         "",
+		allowing("a.ok.test") + `    deny: ["*.ok.test"]`:        "hides",
+		allowing(`"*.a.ok.test"`) + `    deny: ["*.ok.test"]`:    "hides",
+		allowing("198.51.100.7") + "    deny: [198.51.100.0/24]": "hides",
+		allowing(`"*.co.uk"`):                                                 "public suffix",
+		allowing(`"*.github.io"`):                                             "public suffix",
+		allowing(`"*"`):                                                       "every name",
+		allowing("proxy.test:3128"):                                           "proxy",
+		allowing("198.51.100.53:53"):                                          "resolvers",
+		allowing("{to: ok.test, protocol: udp}"):                              "QUIC",
+		allowing(`"*.ok.test"`) + "    deny: [a.ok.test]":                     "",
+		allowing("ok.test") + "    deny: [ok.test:22]":                        "",
 		allowing(`"*.ok.test"`) + `    deny: [{to: ["*.ok.test"], depth: 1}]`: "",
 	} {
 		_, warnings, err := Parse("p.yaml", []byte(source))

@@ -1,0 +1,329 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Hooks on every packet of a task's sockets. They run after netfilter, so what
+// should have gone to the queue and did not is refused here.
+#pragma once
+
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/tcp.h>
+
+#include "flow.h"
+
+#define LOOPBACK_IFINDEX 1
+#define UDP_HEADER 8
+
+struct packet {
+	struct peer from;
+	struct peer to;
+	__u32 seq;
+	__u32 payload;
+	__u8 refusal; // set if it is not plain TCP or UDP
+	__u8 syn;
+	__u8 rst;
+};
+
+__noinline int parse(struct __sk_buff *skb, struct packet *p)
+{
+	__u32 header = sizeof(struct ipv6hdr);
+	bool options;
+
+	if (!p)
+		return 0;
+	p->refusal = REASON_PROTOCOL;
+	if (skb->protocol == bpf_htons(0x0800)) {
+		struct iphdr ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+			return 0;
+		p->from = (struct peer){ mapped(ip.saddr), 0, ip.protocol };
+		p->to = (struct peer){ mapped(ip.daddr), 0, ip.protocol };
+		header = ip.ihl * 4;
+		options = ip.ihl != 5;
+	} else {
+		struct ipv6hdr ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+			return 0;
+		__builtin_memcpy(&p->from.addr, &ip.saddr, sizeof(p->from.addr));
+		__builtin_memcpy(&p->to.addr, &ip.daddr, sizeof(p->to.addr));
+		// BIG TCP adds a hop-by-hop header of the kernel's own, and leaves no length.
+		if (!ip.nexthdr && !ip.payload_len && skb->len > 0xffff) {
+			bpf_skb_load_bytes(skb, header, &ip.nexthdr, 1);
+			header += 8;
+		}
+		p->from.protocol = p->to.protocol = ip.nexthdr;
+		options = ip.nexthdr == 0 || ip.nexthdr == 43 || ip.nexthdr == 60;
+	}
+	// A source route would deliver the packet somewhere else first.
+	if (options) {
+		p->refusal = REASON_IP_OPTIONS;
+		return 0;
+	}
+
+	struct tcphdr tcp = {}; // UDP has its ports in the same place
+
+	if (p->to.protocol == IPPROTO_TCP && !bpf_skb_load_bytes(skb, header, &tcp, sizeof(tcp)))
+		header += tcp.doff * 4;
+	else if (p->to.protocol == IPPROTO_UDP && !bpf_skb_load_bytes(skb, header, &tcp, 4))
+		header += UDP_HEADER;
+	else
+		return 0;
+	p->from.port = bpf_ntohs(tcp.source);
+	p->to.port = bpf_ntohs(tcp.dest);
+	p->seq = bpf_ntohl(tcp.seq);
+	p->syn = tcp.syn && !tcp.ack;
+	p->rst = tcp.rst;
+	p->payload = skb->len - header;
+	p->refusal = REASON_NONE;
+	return 0;
+}
+
+// Has the daemon end a TCP connection, so that its program does not just hang.
+static __always_inline void cut(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow)
+{
+	struct notice notice = { .cookie = bpf_get_socket_cookie(skb) };
+
+	flow->state = FLOW_CUT;
+	socket_ends(sk, &notice.local, &notice.remote);
+	if (notice.remote.protocol == IPPROTO_TCP)
+		bpf_ringbuf_output(&notices, &notice, sizeof(notice), 0);
+}
+
+// Refuses a flow that was passing. In audit mode it is counted once, and goes on.
+static __always_inline bool revoke(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u8 reason)
+{
+	struct peer peer = flow->key.peer;
+
+	if (task->audit && flow->key.audited)
+		return true;
+	flush(flow);
+	if (!refuse(task, &peer, flow->key.name, reason, bpf_get_socket_cookie(skb))) {
+		cut(skb, sk, flow);
+		return false;
+	}
+	flow->key.reason = reason;
+	flow->key.audited = 1;
+	return true;
+}
+
+// Whether a new policy allows an open flow. Its name counts even after the
+// address has expired, but it can give no further proof of that name.
+static __always_inline bool still_allowed(struct flow *flow, struct task *task)
+{
+	struct peer peer = flow->key.peer;
+	struct verdict verdict = {};
+
+	judge(task->ruleset, &peer, &verdict);
+	if (verdict.reason == REASON_ADDRESS_RULE)
+		return true;
+	if (!verdict.name && verdict.reason != REASON_NOT_ALLOWED)
+		return false;
+	if (flow->state == FLOW_CHECKING)
+		return allows(verdict.reason);
+
+	struct port_rule *rule = find_port(task->ruleset, flow->key.name, &peer);
+
+	if (rule && rule->reason == REASON_NAME_RULE && (!rule->checks || rule->checks & flow->checks))
+		return true;
+	return !flow->checks && allows(verdict.reason) && !verdict.checks;
+}
+
+// Brings a flow up to date with the daemon's approval and the task's policy.
+static __always_inline bool review(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task)
+{
+	if (flow->state == FLOW_CHECKING && flow->scope)
+		adopt_approval(flow, sk, bpf_get_socket_cookie(skb));
+	if (flow->ruleset == task->ruleset || (flow->state != FLOW_OPEN && flow->state != FLOW_CHECKING))
+		return flow->state != FLOW_CUT;
+	flow->ruleset = task->ruleset;
+	return still_allowed(flow, task) || revoke(skb, sk, flow, task, REASON_REVOKED);
+}
+
+static __always_inline bool is_own(struct __sk_buff *skb, struct task *task, const struct peer *from, const struct peer *to)
+{
+	return skb->ifindex == LOOPBACK_IFINDEX && reaches_own_socket(skb, task->key, from, to);
+}
+
+// With IPV6_FREEBIND anyone can send from any address. On loopback that would
+// pose as a caller from outside, whom the task could then answer.
+static __always_inline bool is_forged(struct __sk_buff *skb, const struct packet *p)
+{
+	struct addr loopback = { { 0, 0, 0, bpf_htonl(1) } };
+
+	return skb->ifindex == LOOPBACK_IFINDEX && !is_mapped(&p->from.addr) && !same_addr(&p->from.addr, &p->to.addr) &&
+	       !same_addr(&p->from.addr, &loopback);
+}
+
+static __always_inline void classify_accepted(struct __sk_buff *skb, struct flow *flow, struct task *task,
+					      const struct peer *local, const struct peer *remote)
+{
+	struct peer logged = { remote->addr, local->port, IPPROTO_TCP };
+
+	if (is_own(skb, task, local, remote)) {
+		flow->state = FLOW_OWN;
+		return;
+	}
+	begin(flow, task, &logged, FLOW_INBOUND);
+	flow->key.reason = REASON_REPLY;
+	add_tally(&flow->key, 0, 1, 0, 0);
+}
+
+static __always_inline bool spend(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u32 bytes)
+{
+	if (bytes && (task->deadline | task->budget | task->rate)) {
+		__u8 reason = charge(task->key, bytes);
+		struct peer nobody = {};
+
+		if (reason == REASON_RATE ? !refuse(task, &nobody, 0, reason, 0) : reason && !revoke(skb, sk, flow, task, reason))
+			return false;
+	}
+	account(flow, &flow->sent, bytes);
+	return true;
+}
+
+static __always_inline bool send_tcp(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, struct packet *p)
+{
+	if (flow->state == FLOW_ACCEPTED)
+		classify_accepted(skb, flow, task, &p->from, &p->to);
+	if (p->syn && is_forged(skb, p) && !revoke(skb, sk, flow, task, REASON_NOT_ALLOWED))
+		return false;
+	// No connect() was seen, as for an MPTCP subflow; or it hoped for a listener
+	// of the task's own, and the packet is going elsewhere.
+	if (flow->state == FLOW_NEW || (flow->state == FLOW_OWN && p->syn)) {
+		struct peer local, remote;
+		struct verdict verdict = {};
+
+		if (is_own(skb, task, &p->from, &p->to)) {
+			flow->key.task = task->key;
+			flow->state = FLOW_OWN;
+			return true;
+		}
+		socket_ends(sk, &local, &remote);
+		judge(task->ruleset, &remote, &verdict);
+		if (verdict.reason == REASON_RESOLVER)
+			verdict.reason = REASON_UNCHECKED;
+		if (!open_flow(flow, task, &remote, &verdict, 0)) {
+			cut(skb, sk, flow);
+			return false;
+		}
+	}
+	if (flow->state == FLOW_OWN || flow->state == FLOW_RELAY)
+		return true;
+	if (!review(skb, sk, flow, task))
+		return false;
+
+	bool unjudged = flow->state == FLOW_CHECKING || (flow->scope && (__s32)(p->seq - flow->hello_end) < 0);
+
+	if (!p->payload || !unjudged || task->audit)
+		return spend(skb, sk, flow, task, p->payload);
+	if (p->syn) // Fast Open: the kernel sends the data again, after the handshake
+		return false;
+
+	struct peer peer = flow->key.peer;
+
+	return refuse(task, &peer, flow->key.name, REASON_UNCHECKED, bpf_get_socket_cookie(skb));
+}
+
+static __always_inline bool send_udp(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, struct packet *p)
+{
+	struct peer local, to = p->to;
+
+	// The packet is seen after DNAT. Judge what the program asked for, if it is known.
+	if (flow->faithful && sk->state == BPF_TCP_ESTABLISHED)
+		socket_ends(sk, &local, &to);
+	else if (flow->faithful)
+		to = flow->key.peer;
+
+	__u64 cookie = bpf_get_socket_cookie(skb);
+
+	if (is_forged(skb, p) && !has_called(cookie, task, &p->to))
+		return refuse(task, &p->to, 0, REASON_NOT_ALLOWED, CURRENT_PROCESS);
+	if (flow->state == FLOW_OPEN && same_peer(&to, &flow->key.peer) && (flow->key.reason != REASON_REPLY || flow->ruleset == task->ruleset))
+		return review(skb, sk, flow, task) && spend(skb, sk, flow, task, p->payload);
+
+	struct verdict verdict = {};
+
+	judge(task->ruleset, &to, &verdict);
+	if (verdict.reason == REASON_RESOLVER) { // only the daemon passes questions on
+		verdict.reason = REASON_UNCHECKED;
+	} else if (!allows(verdict.reason)) {
+		if (is_own(skb, task, &p->from, &p->to))
+			return true;
+		if (has_called(cookie, task, &to))
+			verdict = (struct verdict){ .reason = REASON_REPLY };
+	}
+	// A question comes here from the queue, so the running process is the daemon.
+	return open_flow(flow, task, &to, &verdict, to.port == DNS_PORT ? cookie : CURRENT_PROCESS) &&
+	       spend(skb, sk, flow, task, p->payload);
+}
+
+static __always_inline bool on_egress(struct __sk_buff *skb)
+{
+	struct task *task = this_task();
+	struct bpf_sock *sk = skb->sk;
+	struct packet p = {};
+
+	parse(skb, &p);
+	if (!p.refusal && p.rst && !p.payload) // so that the far end of a cut flow lets go
+		return true;
+	if (!task)
+		return false;
+	if (p.refusal)
+		return refuse(task, &p.to, 0, p.refusal, 0);
+	if (sk)
+		sk = bpf_sk_fullsock(sk);
+	if (sk && sk->state == BPF_TCP_LISTEN)
+		return true;
+
+	struct flow *flow = sk ? flow_of(sk) : NULL;
+
+	if (!sk || !flow)
+		return refuse(task, &p.to, 0, REASON_QUOTA, 0);
+	return p.to.protocol == IPPROTO_TCP ? send_tcp(skb, sk, flow, task, &p) : send_udp(skb, sk, flow, task, &p);
+}
+
+static __always_inline bool on_ingress(struct __sk_buff *skb)
+{
+	struct task *task = this_task();
+	struct bpf_sock *sk = skb->sk;
+
+	if (sk)
+		sk = bpf_sk_fullsock(sk);
+	if (!task || !sk || sk->state == BPF_TCP_LISTEN)
+		return task;
+
+	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
+	struct packet p = {};
+
+	parse(skb, &p);
+	if (!flow || p.refusal || p.rst)
+		return true;
+	if (p.to.protocol == IPPROTO_UDP && (flow->state == FLOW_NEW || !same_peer(&p.from, &flow->key.peer) ||
+					     (flow->key.reason == REASON_REPLY && flow->ruleset != task->ruleset))) {
+		struct caller key = { bpf_get_socket_cookie(skb), task->ruleset, p.from };
+		__u8 yes = 1;
+
+		if (p.from.port != DNS_PORT && !is_own(skb, task, &p.to, &p.from) && !bpf_map_lookup_elem(&callers, &key))
+			bpf_map_update_elem(&callers, &key, &yes, BPF_NOEXIST);
+		return true;
+	}
+	if (flow->state == FLOW_ACCEPTED)
+		classify_accepted(skb, flow, task, &p.to, &p.from);
+	if (!review(skb, sk, flow, task))
+		return false;
+	if (flow->state == FLOW_OPEN || flow->state == FLOW_INBOUND)
+		account(flow, &flow->received, p.payload);
+	return true;
+}
+
+SEC("cgroup_skb/egress")
+int sw_egress(struct __sk_buff *skb)
+{
+	return on_egress(skb) ? 1 : 0;
+}
+
+SEC("cgroup_skb/ingress")
+int sw_ingress(struct __sk_buff *skb)
+{
+	return on_ingress(skb) ? 1 : 0;
+}

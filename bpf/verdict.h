@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The egress verdict. The daemon compiles a policy into tables, so that this is
+// a few lookups whatever the policy's size. pkg/policy holds the reference.
+#pragma once
+
+#include <linux/in.h>
+
+#include "common.h"
+
+#define DNS_PORT 53
+#define NAMES_PER_ADDRESS 8
+
+enum reason {
+	REASON_NONE,
+	REASON_ADDRESS_RULE,
+	REASON_NAME_RULE,
+	REASON_RESOLVER,
+	REASON_REPLY,
+	// Those above allow, and all others refuse. Where an address has several
+	// names that all refuse, the latest of the next four is given.
+	REASON_NOT_ALLOWED,
+	REASON_QUIC,
+	REASON_PRIVATE_ADDRESS,
+	REASON_DENY_RULE,
+	REASON_METADATA,
+	REASON_NOT_RESOLVER,
+	REASON_PROTOCOL,
+	REASON_IP_OPTIONS,
+	REASON_REVOKED,
+	REASON_UNCHECKED,
+	REASON_QUOTA,
+	REASON_RATE,
+	REASON_BUDGET,
+	REASON_TTL,
+};
+EXPORT_ENUM(reason);
+
+// How a connection may prove its name, as a mask.
+enum check {
+	CHECK_TLS = 1,
+	CHECK_HTTP = 2,
+};
+EXPORT_ENUM(check);
+
+// IPv4 is mapped into IPv6 throughout.
+struct addr {
+	__be32 words[4];
+};
+
+struct peer {
+	struct addr addr;
+	__u16 port;
+	__u8 protocol;
+	__u8 padding;
+};
+
+struct verdict {
+	__u32 name; // the class of the name that decided, or 0
+	__u8 reason;
+	__u8 checks;
+};
+
+struct prefix_key {
+	__u32 bits;
+	__u32 ruleset;
+	struct addr addr;
+};
+
+// A class is a table of ports. Prefixes share one where their rules agree, and
+// each name has its own, which also stands for the name in events.
+struct port_key {
+	__u32 bits;
+	__u32 ruleset;
+	__u32 class;
+	__u8 padding;
+	__u8 protocol;
+	__be16 port;
+};
+
+struct port_rule {
+	__u8 reason;
+	__u8 checks;
+};
+
+struct learned_key {
+	__u32 ruleset;
+	struct addr addr;
+};
+
+struct learned_name {
+	__u32 class;
+	__u32 expires; // seconds on the boot clock
+};
+
+// The names that a task resolved to one address, the latest first.
+struct learned {
+	struct learned_name names[NAMES_PER_ADDRESS];
+};
+
+MAP(prefixes, LPM_TRIE, struct prefix_key, __u32, 1 << 24, BPF_F_NO_PREALLOC);
+MAP(ports, LPM_TRIE, struct port_key, struct port_rule, 1 << 24, BPF_F_NO_PREALLOC);
+MAP(learned, HASH, struct learned_key, struct learned, 1 << 19, BPF_F_NO_PREALLOC);
+
+static __always_inline bool allows(__u8 reason)
+{
+	return reason > REASON_NONE && reason < REASON_NOT_ALLOWED;
+}
+
+static __always_inline struct addr mapped(__be32 ip4)
+{
+	return (struct addr){ { 0, 0, bpf_htonl(0xffff), ip4 } };
+}
+
+static __always_inline bool is_mapped(const struct addr *a)
+{
+	return !(a->words[0] | a->words[1] | (a->words[2] ^ bpf_htonl(0xffff)));
+}
+
+static __always_inline bool same_addr(const struct addr *a, const struct addr *b)
+{
+	__u32 differs = 0;
+
+	for (int i = 0; i < 4; i++)
+		differs |= a->words[i] ^ b->words[i];
+	return !differs;
+}
+
+// The kernel sends to loopback what is addressed to 0.0.0.0 or ::.
+static __always_inline void canonicalize(struct addr *a)
+{
+	if (a->words[0] | a->words[1] | a->words[3])
+		return;
+	if (!a->words[2])
+		a->words[3] = bpf_htonl(1);
+	else if (is_mapped(a))
+		a->words[3] = bpf_htonl(0x7f000001);
+}
+
+static __always_inline struct port_rule *find_port(__u32 ruleset, __u32 class, const struct peer *peer)
+{
+	struct port_key key = { 96, ruleset, class, 0, peer->protocol, bpf_htons(peer->port) };
+
+	return bpf_map_lookup_elem(&ports, &key);
+}
+
+// Fills in the verdict that the task's names for an address give. The most
+// permissive of them decides, as each is allowed in its own right.
+static __always_inline void judge_names(__u32 ruleset, const struct peer *peer, struct verdict *verdict)
+{
+	struct learned_key key = { ruleset, peer->addr };
+	struct learned *found = bpf_map_lookup_elem(&learned, &key);
+
+	if (!found)
+		return;
+	__u32 now = bpf_ktime_get_boot_ns() / SECOND;
+
+	for (int i = 0; i < NAMES_PER_ADDRESS && found->names[i].class; i++) {
+		__u32 class = found->names[i].class;
+		struct port_rule *listed = find_port(ruleset, class, peer);
+		struct port_rule rule = listed ? *listed : (struct port_rule){ REASON_NOT_ALLOWED };
+
+		if (found->names[i].expires < now)
+			continue;
+		if (rule.reason == REASON_NAME_RULE) {
+			if (!rule.checks) {
+				*verdict = (struct verdict){ class, REASON_NAME_RULE };
+				return;
+			}
+			if (!verdict->checks)
+				verdict->name = class;
+			verdict->reason = REASON_NAME_RULE;
+			verdict->checks |= rule.checks;
+		} else if (!verdict->checks && (!verdict->name || rule.reason > verdict->reason)) {
+			*verdict = (struct verdict){ class, rule.reason };
+		}
+	}
+}
+
+// Global, so that the verifier walks it once rather than at every call.
+__noinline int judge(__u32 ruleset, const struct peer *peer, struct verdict *verdict)
+{
+	if (!peer || !verdict)
+		return 0;
+	*verdict = (struct verdict){ .reason = REASON_NOT_ALLOWED };
+
+	struct prefix_key key = { 160, ruleset, peer->addr };
+
+	canonicalize(&key.addr);
+	struct peer to = { key.addr, peer->port, peer->protocol };
+	__u32 *class = bpf_map_lookup_elem(&prefixes, &key);
+	struct port_rule *rule = class ? find_port(ruleset, *class, &to) : NULL;
+
+	if (to.protocol != IPPROTO_TCP && to.protocol != IPPROTO_UDP)
+		verdict->reason = REASON_PROTOCOL;
+	else if (rule)
+		verdict->reason = rule->reason;
+	else if (to.port == DNS_PORT)
+		verdict->reason = REASON_NOT_RESOLVER;
+	else
+		judge_names(ruleset, &to, verdict);
+	return 0;
+}
+
+// Returns why a task may start nothing new, or REASON_NONE.
+static __always_inline __u8 exhausted(const struct task *task)
+{
+	if (task->deadline && bpf_ktime_get_boot_ns() > task->deadline)
+		return REASON_TTL;
+	if (!task->budget)
+		return REASON_NONE;
+
+	struct usage *usage = find_usage(task->key);
+
+	return usage && usage->sent < task->budget ? REASON_NONE : REASON_BUDGET;
+}
+
+// TCP retries a segment that was dropped locally within half a second. Credit
+// for that long lets the task reach its rate, and is the most it can burst.
+#define RATE_SLACK (SECOND / 2)
+
+// Takes bytes from a task's allowance. Returns why they may not be sent, or
+// REASON_NONE.
+__noinline int charge(__u32 key, __u32 bytes)
+{
+	struct task *task = find_task(key);
+	struct usage *usage = find_usage(key);
+
+	if (!task || !usage || (task->deadline && bpf_ktime_get_boot_ns() > task->deadline))
+		return REASON_TTL;
+	if (task->rate) {
+		__u64 now = bpf_ktime_get_boot_ns();
+
+		if (usage->busy_until > now)
+			return REASON_RATE;
+		if (usage->busy_until + RATE_SLACK < now)
+			usage->busy_until = now - RATE_SLACK;
+		__sync_fetch_and_add(&usage->busy_until, bytes * SECOND / task->rate);
+	}
+	if (task->budget && __sync_add_and_fetch(&usage->sent, bytes) > task->budget)
+		return REASON_BUDGET;
+	return REASON_NONE;
+}

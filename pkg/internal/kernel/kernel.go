@@ -1,0 +1,152 @@
+// Package kernel loads Seamwall's BPF programs and is the only way to their
+// maps. Closing a handle removes nothing from the kernel; Remove does.
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
+)
+
+// layoutVersion names the folder of pins. It changes with any pinned key or value.
+const layoutVersion = "v1"
+
+// SteerMark is the socket mark of a connection that has yet to give its name.
+// Its bits avoid those that kube-proxy, Cilium and Tailscale test.
+const SteerMark = 0x5ea10000
+
+// Kernel is a handle on the egress programs and the maps that all programs share.
+type Kernel struct {
+	pins        string
+	egress      egressObjects
+	lastRuleset atomic.Uint32
+	inherited   uint32 // rulesets up to this one are an earlier daemon's
+
+	tallying sync.Mutex // held while the tally maps are switched or drained
+}
+
+// Open loads the egress programs over the maps pinned in dir, which it makes if
+// they are absent. It attaches nothing.
+func Open(dir string) (*Kernel, error) {
+	if err := CheckBTF(); err != nil {
+		return nil, err
+	}
+	if err := checkLayout(dir); err != nil {
+		return nil, err
+	}
+	// From Linux 5.11 this does nothing, and a failure shows up at the load.
+	_ = rlimit.RemoveMemlock()
+
+	k := &Kernel{pins: filepath.Join(dir, layoutVersion)}
+	if err := os.MkdirAll(k.pins, 0o700); err != nil {
+		return nil, err
+	}
+	spec, err := loadEgress()
+	if err != nil {
+		return nil, err
+	}
+	if err := spec.Variables[egressVarSteerMark].Set(uint32(SteerMark)); err != nil {
+		return nil, err
+	}
+	if err := k.load(spec, &k.egress, nil); err != nil {
+		return nil, fmt.Errorf("load the egress programs: %w", err)
+	}
+	if _, err := k.activeTallies(); errors.Is(err, ebpf.ErrKeyNotExist) {
+		if err := k.egress.Tallies.Put(uint32(0), k.egress.TalliesA); err != nil {
+			return nil, errors.Join(err, k.Close())
+		}
+	}
+	return k, nil
+}
+
+// ErrRefused means that the kernel would not take a program from root.
+var ErrRefused = errors.New("the kernel refuses to load them")
+
+func (k *Kernel) load(spec *ebpf.CollectionSpec, into any, types *btf.Cache) error {
+	err := spec.LoadAndAssign(into, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: k.pins}, Cache: types})
+	if errors.Is(err, unix.EPERM) {
+		return ErrRefused // the library would blame RLIMIT_MEMLOCK
+	}
+	if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {
+		slog.Error(fmt.Sprintf("verifier log: %+v", verifier))
+	}
+	return err
+}
+
+// CheckBTF says whether the kernel describes its own types, as the programs need.
+func CheckBTF() error {
+	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
+		return errors.New("this kernel has no BTF at /sys/kernel/btf/vmlinux (use one built with CONFIG_DEBUG_INFO_BTF=y)")
+	}
+	return nil
+}
+
+func checkLayout(dir string) error {
+	layouts, _ := filepath.Glob(filepath.Join(dir, "v[0-9]*"))
+	for _, layout := range layouts {
+		if filepath.Base(layout) != layoutVersion {
+			return fmt.Errorf("%s is from a later release (run that one, or `seamwall reset`)", layout)
+		}
+	}
+	return nil
+}
+
+// Close releases the handle. Tasks stay enforced.
+func (k *Kernel) Close() error { return k.egress.Close() }
+
+// Remove unpins everything in dir. Programs on a cgroup go when the cgroup does.
+func Remove(dir string) error {
+	layouts, err := filepath.Glob(filepath.Join(dir, "v[0-9]*"))
+	for _, layout := range layouts {
+		err = errors.Join(err, os.RemoveAll(layout))
+	}
+	return err
+}
+
+// Now returns the boot clock in nanoseconds, which is the programs' clock.
+func Now() uint64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
+	return uint64(now.Nano())
+}
+
+// NowSeconds returns the boot clock in seconds.
+func NowSeconds() uint32 { return uint32(Now() / 1e9) }
+
+// remove deletes a key that may already be gone.
+func remove(m *ebpf.Map, key any) error {
+	if err := m.Delete(key); !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeWhere deletes the keys that match.
+func removeWhere[K any](m *ebpf.Map, match func(*K) bool) error {
+	var doomed []K
+	var key K
+	err := m.NextKey(nil, &key)
+	for ; err == nil; err = m.NextKey(&key, &key) {
+		if match(&key) {
+			doomed = append(doomed, key)
+		}
+	}
+	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return err
+	}
+	for i := range doomed {
+		if err := remove(m, &doomed[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

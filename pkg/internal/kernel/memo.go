@@ -1,0 +1,63 @@
+package kernel
+
+import (
+	"hash/fnv"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// MemoKind says what a Memo records.
+type MemoKind uint32
+
+// The kinds of memo. Their numbers are part of the pinned layout.
+const (
+	MemoName    MemoKind = 1 // the name with this number is Text
+	MemoAddress MemoKind = 2 // it resolved to Addr
+	MemoAlias   MemoKind = 3 // its answer pointed at the name Text
+)
+
+// A Memo is a fact from a task's DNS traffic, kept for the next daemon.
+type Memo struct {
+	Task    uint32
+	Name    uint32
+	Kind    MemoKind
+	Addr    netip.Addr
+	Text    string
+	Expires uint32
+}
+
+func (m *Memo) key() *egressMemoKey {
+	subject := m.Addr
+	if m.Kind == MemoAlias {
+		hash := fnv.New128a()
+		hash.Write([]byte(m.Text))
+		subject = netip.AddrFrom16([16]byte(hash.Sum(nil)))
+	}
+	return &egressMemoKey{Task: m.Task, Name: m.Name, Kind: uint32(m.Kind), Subject: toAddr(subject)}
+}
+
+// PutMemo stores or renews a memo.
+func (k *Kernel) PutMemo(m Memo) error {
+	value := egressMemo{Expires: m.Expires}
+	copy(value.Text[:], m.Text)
+	return k.egress.Memos.Put(m.key(), &value)
+}
+
+// RemoveMemo forgets a memo.
+func (k *Kernel) RemoveMemo(m Memo) error { return remove(k.egress.Memos, m.key()) }
+
+// Memos returns every memo, by task.
+func (k *Kernel) Memos() (map[uint32][]Memo, error) {
+	memos := map[uint32][]Memo{}
+	var key egressMemoKey
+	var value egressMemo
+	entries := k.egress.Memos.Iterate()
+	for entries.Next(&key, &value) {
+		memos[key.Task] = append(memos[key.Task], Memo{
+			Task: key.Task, Name: key.Name, Kind: MemoKind(key.Kind), Addr: key.Subject.addr(),
+			Text: unix.ByteSliceToString(value.Text[:]), Expires: value.Expires,
+		})
+	}
+	return memos, entries.Err()
+}

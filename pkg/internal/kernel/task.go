@@ -1,0 +1,186 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/event"
+)
+
+// A Task is what the programs know of a task. Its Key is never reused.
+type Task struct {
+	Key      uint32
+	Ruleset  *Ruleset
+	Audit    bool
+	Deadline uint64 // on the boot clock; 0 for none
+	Budget   uint64
+	Rate     uint64
+	Guarded  Uses // that are refused or audited, of the files that it writes
+	Refused  Uses
+}
+
+// Slots is how many tasks can exist at once. A task's slot is its key modulo this.
+func (k *Kernel) Slots() uint32 { return k.egress.Tasks.MaxEntries() }
+
+// SetTask makes a task, or changes it in one write.
+func (k *Kernel) SetTask(t Task) error {
+	slot := t.Key % k.Slots()
+	var old egressTask
+	if err := k.egress.Tasks.Lookup(slot, &old); err != nil {
+		return err
+	}
+	if old.Key != t.Key {
+		if err := k.egress.Usages.Put(slot, &egressUsage{}); err != nil {
+			return err
+		}
+	}
+	task := egressTask{
+		Key: t.Key, Ruleset: t.Ruleset.id, Deadline: t.Deadline, Budget: t.Budget, Rate: t.Rate,
+		GuardedUses: uint8(t.Guarded), RefusedUses: uint8(t.Refused),
+	}
+	if t.Audit {
+		task.Audit = 1
+	}
+	return k.egress.Tasks.Put(slot, &task)
+}
+
+// RemoveTask cuts off whatever is left of a task.
+func (k *Kernel) RemoveTask(key uint32) error {
+	return k.egress.Tasks.Put(key%k.Slots(), &egressTask{})
+}
+
+// Sweep removes all that belongs to no live task, and what a daemon that died
+// had half built. Call it before the first NewRuleset.
+func (k *Kernel) Sweep(live func(key uint32) bool) error {
+	inUse := map[uint32]bool{}
+	for slot := range k.Slots() {
+		var task egressTask
+		if err := k.egress.Tasks.Lookup(slot, &task); err != nil {
+			return err
+		}
+		k.inherited = max(k.inherited, task.Ruleset)
+		if live(task.Key) {
+			inUse[task.Ruleset] = true
+		} else if task.Key != 0 {
+			if err := k.RemoveTask(task.Key); err != nil {
+				return err
+			}
+		}
+	}
+	k.lastRuleset.Store(k.inherited)
+	return errors.Join(
+		k.removeRulesets(func(id uint32) bool { return !inUse[id] }),
+		removeWhere(k.egress.Memos, func(key *egressMemoKey) bool { return !live(key.Task) }))
+}
+
+// Usage is what a task has used so far.
+type Usage struct {
+	Lost  uint64 // events for which the kernel had no room
+	Marks uint64 // files that it wrote last, and that still exist
+}
+
+// Usage returns a live task's counters.
+func (k *Kernel) Usage(key uint32) (Usage, error) {
+	var usage egressUsage
+	err := k.egress.Usages.Lookup(key%k.Slots(), &usage)
+	return Usage{Lost: usage.Lost, Marks: uint64(max(usage.Marks, 0))}, err
+}
+
+// Attach enforces a task on a cgroup and all below it. Programs of an earlier
+// daemon are replaced one by one, with no moment between old and new.
+//
+// They are attached to the cgroup itself rather than through links, so they
+// stay for as long as it does, even if the pins are lost.
+func (k *Kernel) Attach(cgroupFD int, cgroupID uint64, key uint32) error {
+	p := &k.egress
+	for i, hook := range []struct {
+		program *ebpf.Program
+		at      ebpf.AttachType
+	}{
+		// The first decides nothing. It makes the storage that names the task to the rest.
+		{p.SwPeername4, ebpf.AttachCgroupInet4GetPeername},
+		{p.SwPeername6, ebpf.AttachCgroupInet6GetPeername},
+		{p.SwSteer, ebpf.AttachCGroupSockOps},
+		{p.SwCreate, ebpf.AttachCGroupInetSockCreate},
+		{p.SwRelease, ebpf.AttachCgroupInetSockRelease},
+		{p.SwConnect4, ebpf.AttachCGroupInet4Connect},
+		{p.SwConnect6, ebpf.AttachCGroupInet6Connect},
+		{p.SwSendmsg4, ebpf.AttachCGroupUDP4Sendmsg},
+		{p.SwSendmsg6, ebpf.AttachCGroupUDP6Sendmsg},
+		{p.SwIngress, ebpf.AttachCGroupInetIngress},
+		{p.SwEgress, ebpf.AttachCGroupInetEgress},
+	} {
+		err := attachOrReplace(cgroupFD, hook.program, hook.at)
+		if i == 0 && err == nil {
+			err = p.Attached.Put(cgroupID, key)
+		}
+		if err != nil {
+			return fmt.Errorf("attach %v: %w", hook.at, err)
+		}
+	}
+	return nil
+}
+
+func attachOrReplace(cgroupFD int, program *ebpf.Program, at ebpf.AttachType) error {
+	present, err := link.QueryPrograms(link.QueryOptions{Target: cgroupFD, Attach: at})
+	if err != nil {
+		return err
+	}
+	opts := link.RawAttachProgramOptions{Target: cgroupFD, Program: program, Attach: at, Flags: unix.BPF_F_ALLOW_MULTI}
+	for _, attached := range present.Programs {
+		old, err := ebpf.NewProgramFromID(attached.ID)
+		if err != nil {
+			return err
+		}
+		defer old.Close()
+		oldInfo, err1 := old.Info()
+		newInfo, err2 := program.Info()
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		}
+		if oldInfo.Name == newInfo.Name {
+			opts.Anchor = link.ReplaceProgram(old)
+		}
+	}
+	return link.RawAttachProgram(opts)
+}
+
+// A Verdict is the kernel's answer for a peer.
+type Verdict struct {
+	Reason event.Reason
+	Checks Checks
+}
+
+// Judge runs the kernel's own verdict function, and sends nothing.
+func (k *Kernel) Judge(key uint32, peer Peer) (Verdict, error) {
+	v, err := k.query(egressQuery{Task: key, Peer: toPeer(peer.AddrPort, peer.Protocol)})
+	return Verdict{fromReason(v.Reason), Checks(v.Checks)}, err
+}
+
+// Charge takes bytes that the daemon is to send for a task from its allowance.
+// It returns why they may not be sent, or "".
+func (k *Kernel) Charge(key uint32, bytes int) (event.Reason, error) {
+	v, err := k.query(egressQuery{Task: key, Bytes: uint32(max(bytes, 1))})
+	return fromReason(v.Reason), err
+}
+
+func (k *Kernel) query(q egressQuery) (egressVerdict, error) {
+	in, err := binary.Append(nil, binary.NativeEndian, &q)
+	if err != nil {
+		return egressVerdict{}, err
+	}
+	status, out, err := k.egress.SwQuery.Test(in)
+	if err != nil {
+		return egressVerdict{}, err
+	}
+	if status != 0 {
+		return egressVerdict{}, fmt.Errorf("the kernel has no task %d", q.Task)
+	}
+	_, err = binary.Decode(out, binary.NativeEndian, &q)
+	return q.Verdict, err
+}
