@@ -1,0 +1,283 @@
+package egress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// forward asks the resolver, learns from its answer, and returns what the task
+// gets. The addresses are in the kernel before the task can see them.
+func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
+	audit := x.guard.current.Load().Task.Audit
+	wire, size := x.wire, dns.MaxMsgSize
+	if !audit {
+		if x.query == nil { // the task was audited a moment ago
+			return nil
+		}
+		wire, size = rebuild(x.query)
+	}
+	raw, answer, err := x.ask(ctx, resolver, wire)
+	switch {
+	case x.query == nil || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil:
+		return raw
+	case err != nil:
+		return localAnswer(x.query, dns.RcodeServerFailure)
+	}
+
+	if err := x.learn(answer); err != nil && !audit {
+		logError("learn an answer", err)
+		x.guard.overQuota("learned addresses")
+		return localAnswer(x.query, dns.RcodeServerFailure)
+	}
+	if audit {
+		return raw
+	}
+
+	answer.Id, answer.Question = x.query.Id, x.query.Question
+	for _, record := range answer.Answer { // some clients check the case that they sent
+		if h := record.Header(); strings.EqualFold(h.Name, answer.Question[0].Name) {
+			h.Name = answer.Question[0].Name
+		}
+	}
+	if x.network == "tcp" {
+		size = dns.MaxMsgSize
+	}
+	answer.Truncate(size)
+	answer.Compress = true
+	if wire, err = answer.Pack(); err != nil {
+		return localAnswer(x.query, dns.RcodeServerFailure)
+	}
+	return wire
+}
+
+// rebuild returns the question alone, and the size of answer that its client
+// takes. The task's id, case, options and extra records could all carry data.
+func rebuild(query *dns.Msg) (wire []byte, size int) {
+	q := query.Question[0]
+	clean := new(dns.Msg).SetQuestion(strings.ToLower(q.Name), q.Qtype)
+	clean.RecursionDesired, clean.CheckingDisabled, clean.AuthenticatedData = query.RecursionDesired, query.CheckingDisabled, query.AuthenticatedData
+	size = dns.MinMsgSize
+	if opt := query.IsEdns0(); opt != nil {
+		size = max(size, int(opt.UDPSize()))
+		clean.SetEdns0(1232, opt.Do())
+	}
+	wire, _ = clean.Pack() // it was unpacked, so it packs
+	return wire, size
+}
+
+// ask sends a message from a socket of its own, and waits for the answer that matches it.
+func (x *exchange) ask(ctx context.Context, resolver netip.Addr, wire []byte) ([]byte, *dns.Msg, error) {
+	deadline := time.Now().Add(answerTimeout)
+	conn, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, x.network, netip.AddrPortFrom(resolver, 53).String())
+	if err != nil {
+		return nil, nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+
+	err = conn.SetDeadline(deadline)
+	read := func() ([]byte, error) { return readFramed(conn) }
+	if x.network == "tcp" {
+		err = errors.Join(err, writeFramed(conn, wire))
+	} else if err == nil {
+		_, err = conn.Write(wire)
+		buffer := make([]byte, maxUDPAnswer)
+		read = func() ([]byte, error) {
+			n, err := conn.Read(buffer)
+			return buffer[:n], err
+		}
+	}
+	for err == nil {
+		var raw []byte
+		if raw, err = read(); err == nil && x.query == nil {
+			return raw, nil, nil
+		}
+		if answer := new(dns.Msg); err == nil && len(raw) > 2 && bytes.Equal(raw[:2], wire[:2]) && x.matches(answer, raw) {
+			return raw, answer, nil
+		}
+	}
+	return nil, nil, err
+}
+
+func (x *exchange) matches(answer *dns.Msg, raw []byte) bool {
+	if err := answer.Unpack(raw); err != nil {
+		if !answer.Truncated {
+			return false
+		}
+		answer.Answer, answer.Ns, answer.Extra = nil, nil, nil // it was cut in the middle of a record
+	}
+	asked := x.query.Question[0]
+	if len(answer.Question) == 0 { // servers leave it out of some errors
+		return answer.Response && answer.Rcode != dns.RcodeSuccess && len(answer.Answer) == 0
+	}
+	got := answer.Question[0]
+	return answer.Response && len(answer.Question) == 1 && got.Qtype == asked.Qtype && got.Qclass == asked.Qclass && strings.EqualFold(got.Name, asked.Name)
+}
+
+// findings are what the chain of an answer says.
+type findings struct {
+	addrs   map[netip.Addr]uint32 // with their TTLs
+	aliases map[string]uint32
+}
+
+// prune leaves only the records on the chain from the question's name, without
+// the keys that would let a client hide its server name.
+func prune(answer *dns.Msg, question string) findings {
+	found := findings{map[netip.Addr]uint32{}, map[string]uint32{}}
+	point := func(target string, ttl uint32) {
+		if name, err := policy.CanonicalName(target); err == nil {
+			found.aliases[name] = ttl
+		}
+	}
+	chain := []string{strings.ToLower(question)}
+	var headTTL uint32
+	for len(chain) <= maxChain {
+		i := slices.IndexFunc(answer.Answer, func(record dns.RR) bool {
+			_, isCNAME := record.(*dns.CNAME)
+			return isCNAME && strings.EqualFold(record.Header().Name, chain[len(chain)-1])
+		})
+		if i < 0 {
+			break
+		}
+		cname := answer.Answer[i].(*dns.CNAME)
+		if len(chain) == 1 {
+			headTTL = cname.Hdr.Ttl
+		}
+		point(cname.Target, headTTL)
+		chain = append(chain, strings.ToLower(cname.Target))
+	}
+
+	answer.Answer = slices.DeleteFunc(answer.Answer, func(record dns.RR) bool {
+		h := record.Header()
+		at := slices.Index(chain, strings.ToLower(h.Name))
+		if at < 0 || h.Class != dns.ClassINET {
+			return true
+		}
+		if addr, ok := addressIn(record); ok {
+			if at == len(chain)-1 {
+				found.addrs[addr] = h.Ttl
+			}
+			return at != len(chain)-1
+		}
+		var service *dns.SVCB
+		switch record := record.(type) {
+		case *dns.SRV:
+			point(record.Target, h.Ttl)
+		case *dns.HTTPS:
+			service = &record.SVCB
+		case *dns.SVCB:
+			service = record
+		}
+		if service != nil {
+			point(service.Target, h.Ttl)
+			return !stripService(service)
+		}
+		return false
+	})
+	answer.Extra = slices.DeleteFunc(answer.Extra, func(record dns.RR) bool { return record.Header().Rrtype != dns.TypeOPT })
+	return found
+}
+
+// stripService removes ECH keys, and address hints since nothing is learned from
+// them. It reports whether a client may still use the record.
+func stripService(service *dns.SVCB) bool {
+	stripped := func(key dns.SVCBKey) bool {
+		return key == dns.SVCB_ECHCONFIG || key == dns.SVCB_IPV4HINT || key == dns.SVCB_IPV6HINT
+	}
+	service.Value = slices.DeleteFunc(service.Value, func(v dns.SVCBKeyValue) bool { return stripped(v.Key()) })
+	return !slices.ContainsFunc(service.Value, func(v dns.SVCBKeyValue) bool {
+		mandatory, ok := v.(*dns.SVCBMandatory)
+		return ok && slices.ContainsFunc(mandatory.Code, stripped)
+	})
+}
+
+func addressIn(record dns.RR) (netip.Addr, bool) {
+	var ip net.IP
+	switch record := record.(type) {
+	case *dns.A:
+		ip = record.A
+	case *dns.AAAA:
+		ip = record.AAAA
+	}
+	addr, ok := netip.AddrFromSlice(ip)
+	return addr.Unmap(), ok
+}
+
+// learn prunes an answer and puts what is left into the kernel.
+func (x *exchange) learn(answer *dns.Msg) error {
+	g := x.guard
+	found := prune(answer, x.query.Question[0].Name)
+	if r := g.current.Load(); !r.Task.Audit {
+		x.withholdPrivate(r, answer, found)
+	}
+	if len(found.addrs)+len(found.aliases) == 0 {
+		return nil
+	}
+	return g.learn(x.heads, found)
+}
+
+// Learn acts as if the task had just resolved a name to an address.
+func (g *Guard) Learn(name string, addr netip.Addr) error {
+	const ttl = 60
+	return g.learn([]string{name}, findings{addrs: map[netip.Addr]uint32{addr: ttl}})
+}
+
+func (g *Guard) learn(heads []string, found findings) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.removed {
+		return nil
+	}
+	r, now, grace := g.current.Load(), kernel.NowSeconds(), g.engine.grace
+	for _, head := range heads {
+		n, err := g.names.intern(r, head)
+		if err != nil {
+			return err
+		}
+		for addr, ttl := range found.addrs {
+			expires := now + min(ttl, maxTTL) + grace
+			err = errors.Join(err, g.names.learn(r, n, addr, expires, expires-grace/10))
+		}
+		for text, ttl := range found.aliases {
+			expires := now + min(ttl, maxTTL) + grace
+			err = errors.Join(err, g.names.learnAlias(n, text, expires, expires-grace/10))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withholdPrivate removes the private addresses that no rule could let the task
+// use, so that it tries the others and the refusal names its cause.
+func (x *exchange) withholdPrivate(r *rules, answer *dns.Msg, found findings) {
+	for _, head := range x.heads {
+		if slices.ContainsFunc(r.Evaluator.ForName(head), func(e *policy.Entry) bool { return e.Private }) {
+			return
+		}
+	}
+	answer.Answer = slices.DeleteFunc(answer.Answer, func(record dns.RR) bool {
+		addr, ok := addressIn(record)
+		if !ok || !policy.IsPrivate(addr) ||
+			slices.ContainsFunc(r.Evaluator.ForPrefix(netip.PrefixFrom(addr, addr.BitLen())), func(e *policy.Entry) bool { return !e.Deny }) {
+			return false
+		}
+		delete(found.addrs, addr)
+		x.report(event.Denied, event.ReasonPrivateAddress, &event.Destination{Name: x.heads[len(x.heads)-1], Address: addr})
+		return true
+	})
+}

@@ -1,0 +1,145 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// Settings is all that a task's egress depends on.
+type Settings struct {
+	Task      kernel.Task // without its Ruleset
+	Subject   *event.Task
+	Evaluator *policy.Evaluator
+	Search    []string // the search domains of the task's resolver
+}
+
+// A Guard enforces one task's egress.
+type Guard struct {
+	engine *Engine
+	key    uint32
+	cgroup uint64
+
+	questions atomic.Int32
+	relays    atomic.Int32
+	current   atomic.Pointer[rules] // changed only with mu held
+
+	mu       sync.Mutex
+	names    *names
+	removed  bool
+	lost     uint64                 // of the kernel's count, how many have been reported
+	refusals recent[string, uint32] // names lately refused, and when
+}
+
+// Add enforces egress on a cgroup, from before it returns. For a task that an
+// earlier daemon enforced, it takes over with no gap.
+func (e *Engine) Add(cgroupFD int, cgroupID uint64, s Settings) (*Guard, error) {
+	key := s.Task.Key
+	g := &Guard{engine: e, key: key, cgroup: cgroupID, names: newNames(e.kernel, key, e.inherited[key])}
+	if err := g.Update(s); err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	e.guards[key] = g
+	e.mu.Unlock()
+	if err := e.kernel.Attach(cgroupFD, cgroupID, key); err != nil {
+		return nil, errors.Join(err, g.Remove())
+	}
+	return g, nil
+}
+
+// Update builds new rules beside the old and switches with one write. Open
+// flows are judged again at their next packet.
+func (g *Guard) Update(s Settings) error {
+	k := g.engine.kernel
+	next := &rules{Settings: s, set: k.NewRuleset(), tables: map[kernel.Class]string{}}
+	next.Task.Ruleset = next.set
+	err := compileAddresses(next.set, s.Evaluator)
+
+	g.mu.Lock()
+	old := g.current.Load()
+	if g.removed {
+		err = errors.New("the task has ended")
+	}
+	if err == nil {
+		err = g.names.publishAll(next)
+	}
+	if err == nil {
+		err = k.SetTask(next.Task)
+	}
+	if err == nil {
+		g.current.Store(next)
+	}
+	g.mu.Unlock()
+	if err != nil {
+		return errors.Join(fmt.Errorf("load the rules: %w", err), next.set.Remove())
+	}
+
+	if fw := g.engine.firewall.Load(); fw != nil {
+		err = fw.Set(g.member())
+	}
+	if old != nil {
+		err = errors.Join(err, k.WaitForPrograms(), old.set.Remove())
+	}
+	return err
+}
+
+func (g *Guard) member() firewall.Member {
+	return firewall.Member{Cgroup: g.cgroup, Task: g.key, Audit: g.current.Load().Task.Audit}
+}
+
+// Remove takes the task out of the kernel. Sockets that it left can send nothing.
+func (g *Guard) Remove() error {
+	e := g.engine
+	err := e.kernel.RemoveTask(g.key)
+	e.Flush()
+	e.mu.Lock()
+	delete(e.guards, g.key)
+	e.mu.Unlock()
+	if fw := e.firewall.Load(); fw != nil {
+		err = errors.Join(err, fw.Delete(g.cgroup))
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.removed = true
+	return errors.Join(err, g.current.Load().set.Remove(), g.names.removeMemos())
+}
+
+// report logs one occurrence. A refusal is audited if the task is.
+func (g *Guard) report(e event.Event) {
+	r := g.current.Load()
+	if e.Task, e.Count = r.Subject, 1; e.Verdict == event.Denied && r.Task.Audit {
+		e.Verdict = event.Audited
+	}
+	g.engine.emit(e)
+}
+
+// pay charges the task for bytes that the daemon is about to send for it, and
+// returns why they may not be sent, or "".
+func (g *Guard) pay(bytes int) event.Reason {
+	t := &g.current.Load().Task
+	if t.Deadline|t.Budget|t.Rate == 0 {
+		return ""
+	}
+	reason, err := g.engine.kernel.Charge(g.key, bytes)
+	if err != nil {
+		reason = event.ReasonTTL // the task has just ended
+	}
+	if reason != "" {
+		g.report(event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: reason})
+	}
+	if t.Audit {
+		return ""
+	}
+	return reason
+}
+
+func (g *Guard) overQuota(what string) {
+	g.report(event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: event.ReasonQuota, Detail: what})
+}

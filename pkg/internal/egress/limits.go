@@ -1,0 +1,37 @@
+package egress
+
+import "time"
+
+// What one task may hold in the daemon. Past a quota of learned facts the least
+// recently renewed one goes; past any other, the attempt is refused.
+const (
+	maxNames     = 4096
+	maxAddresses = 4096 // pairs of a name and an address
+	maxAliases   = 4096
+	maxQuestions = 256 // awaiting an answer
+	maxRelays    = 64  // DNS connections over TCP
+	maxHeldBytes = 8 << 20
+)
+
+// Limits on one exchange.
+const (
+	maxChain      = 16 // CNAME records
+	maxTTL        = 24 * 60 * 60
+	maxUDPAnswer  = 4096
+	answerTimeout = 10 * time.Second
+	relayIdle     = 30 * time.Second
+
+	maxHelloBytes    = 32 << 10
+	maxHelloSegments = 4096
+	helloTimeout     = 30 * time.Second
+)
+
+// Limits on a compiled policy.
+const (
+	maxRangesPerDestination = 2048
+	maxSpans                = 500_000
+)
+
+// DefaultGrace is how long past its TTL an address may still be connected to.
+// Clients cache answers for longer than they are told to.
+const DefaultGrace = 10 * time.Minute

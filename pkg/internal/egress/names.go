@@ -1,0 +1,297 @@
+package egress
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// A name is one that a task has looked up.
+type name struct {
+	id   uint32
+	text string
+}
+
+// A name has two classes in the kernel: for public and for private addresses.
+const nameClass = 1 << 31
+
+func (n *name) class(addr netip.Addr) kernel.Class {
+	class := kernel.Class(nameClass | n.id<<1)
+	if policy.IsPrivate(addr) {
+		class |= 1
+	}
+	return class
+}
+
+type resolution struct {
+	name *name
+	addr netip.Addr
+}
+
+// An alias is a name that the answer for another, its head, pointed at.
+type alias struct {
+	head *name
+	text string
+}
+
+// names is what one task has learned from DNS. Each fact is also a memo in the
+// kernel, so that it outlives the daemon. Times are seconds on the boot clock.
+type names struct {
+	kernel *kernel.Kernel
+	task   uint32
+	lastID uint32
+
+	known       recent[string, *name]
+	byID        map[uint32]*name
+	resolutions recent[resolution, uint32]
+	byAddr      map[netip.Addr][]*name // the latest first
+	aliases     recent[alias, uint32]
+	heads       map[string][]*name
+}
+
+func newNames(k *kernel.Kernel, task uint32, memos []kernel.Memo) *names {
+	ns := &names{kernel: k, task: task, byID: map[uint32]*name{}, byAddr: map[netip.Addr][]*name{}, heads: map[string][]*name{}}
+	slices.SortFunc(memos, func(a, b kernel.Memo) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Expires, b.Expires), cmp.Compare(a.Name, b.Name))
+	})
+	for _, m := range memos {
+		ns.lastID = max(ns.lastID, m.Name)
+		switch n := ns.byID[m.Name]; {
+		case m.Kind == kernel.MemoName:
+			ns.byID[m.Name] = &name{m.Name, m.Text}
+			ns.known.put(m.Text, ns.byID[m.Name])
+		case m.Kind == kernel.MemoAddress && n != nil:
+			ns.resolutions.put(resolution{n, m.Addr}, m.Expires)
+			ns.byAddr[m.Addr] = slices.Insert(ns.byAddr[m.Addr], 0, n)
+		case m.Kind == kernel.MemoAlias && n != nil:
+			ns.aliases.put(alias{n, m.Text}, m.Expires)
+			ns.heads[m.Text] = append(ns.heads[m.Text], n)
+		}
+	}
+	return ns
+}
+
+// text returns the name that a class stands for, or "".
+func (ns *names) text(class kernel.Class) string {
+	if n := ns.byID[uint32(class&^nameClass)>>1]; n != nil && class&nameClass != 0 {
+		return n.text
+	}
+	return ""
+}
+
+// resolved returns the name if the task resolved it to addr, and that still held at a time.
+func (ns *names) resolved(text string, addr netip.Addr, at uint32) (*name, bool) {
+	n, _ := ns.known.get(text)
+	expires, ok := ns.resolutions.get(resolution{n, addr})
+	return n, ok && expires >= at
+}
+
+// headsOf returns the names whose answers point at text now.
+func (ns *names) headsOf(text string) []string {
+	var heads []string
+	for _, head := range ns.heads[text] {
+		if expires, _ := ns.aliases.get(alias{head, text}); expires >= kernel.NowSeconds() {
+			heads = append(heads, head.text)
+		}
+	}
+	return heads
+}
+
+func (ns *names) intern(r *rules, text string) (*name, error) {
+	n, ok := ns.known.get(text)
+	if !ok {
+		if ns.known.len() >= maxNames {
+			_, oldest := ns.known.oldest()
+			if err := ns.forgetName(r, oldest); err != nil {
+				return nil, err
+			}
+		}
+		if ns.lastID++; ns.lastID >= nameClass>>1 {
+			return nil, errors.New("the task has looked up too many names")
+		}
+		n = &name{ns.lastID, text}
+		if err := ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoName, Text: text}); err != nil {
+			return nil, err
+		}
+		ns.byID[n.id] = n
+	}
+	ns.known.put(text, n)
+	return n, nil
+}
+
+// learn lets the task connect to addr under the rules for a name. If the kernel
+// already allows that until fresh, it is not written again.
+func (ns *names) learn(r *rules, n *name, addr netip.Addr, expires, fresh uint32) error {
+	key := resolution{n, addr}
+	old, known := ns.resolutions.get(key)
+	if known && old >= fresh && ns.byAddr[addr][0] == n {
+		ns.resolutions.put(key, old)
+		return nil
+	}
+	if !known && ns.resolutions.len() >= maxAddresses {
+		oldest, _ := ns.resolutions.oldest()
+		if err := ns.forgetAddress(r, oldest); err != nil {
+			return err
+		}
+	}
+	expires = max(expires, old)
+	ns.resolutions.put(key, expires)
+	ns.byAddr[addr] = slices.Insert(without(ns.byAddr[addr], n), 0, n)
+	err := errors.Join(
+		ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoAddress, Addr: addr, Expires: expires}),
+		ns.publish(r, addr))
+	if err != nil {
+		return errors.Join(err, ns.forgetAddress(r, key))
+	}
+	return nil
+}
+
+// learnAlias lets the task look up text as if it were head.
+func (ns *names) learnAlias(head *name, text string, expires, fresh uint32) error {
+	key := alias{head, text}
+	old, known := ns.aliases.get(key)
+	if known && old >= fresh {
+		ns.aliases.put(key, old)
+		return nil
+	}
+	if !known {
+		if ns.aliases.len() >= maxAliases {
+			oldest, _ := ns.aliases.oldest()
+			if err := ns.forgetAlias(oldest); err != nil {
+				return err
+			}
+		}
+		ns.heads[text] = append(ns.heads[text], head)
+	}
+	ns.aliases.put(key, expires)
+	return ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: head.id, Kind: kernel.MemoAlias, Text: text, Expires: expires})
+}
+
+// publish writes the names of an address into a ruleset. Names with the same
+// table are one to the verdict, so the latest stands for them all.
+func (ns *names) publish(r *rules, addr netip.Addr) error {
+	var learned []kernel.LearnedName
+	var tables []string
+	for _, n := range ns.byAddr[addr] {
+		table, err := r.tableOf(n, n.class(addr))
+		if err != nil {
+			return err
+		}
+		expires, _ := ns.resolutions.get(resolution{n, addr})
+		if i := slices.Index(tables, table); i >= 0 {
+			learned[i].Expires = max(learned[i].Expires, expires)
+		} else if len(learned) < kernel.NamesPerAddress {
+			tables, learned = append(tables, table), append(learned, kernel.LearnedName{Class: n.class(addr), Expires: expires})
+		}
+	}
+	return r.set.SetLearned(addr, learned)
+}
+
+// publishAll writes every name into a new ruleset, even those without an
+// address left: an open flow is judged again by its name.
+func (ns *names) publishAll(r *rules) error {
+	for _, n := range ns.known.all() {
+		public := kernel.Class(nameClass | n.id<<1)
+		for _, class := range []kernel.Class{public, public | 1} {
+			if _, err := r.tableOf(n, class); err != nil {
+				return err
+			}
+		}
+	}
+	for addr := range ns.byAddr {
+		if err := ns.publish(r, addr); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (ns *names) forgetAddress(r *rules, key resolution) error {
+	ns.resolutions.remove(key)
+	if ns.byAddr[key.addr] = without(ns.byAddr[key.addr], key.name); len(ns.byAddr[key.addr]) == 0 {
+		delete(ns.byAddr, key.addr)
+	}
+	return errors.Join(
+		ns.publish(r, key.addr),
+		ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.name.id, Kind: kernel.MemoAddress, Addr: key.addr}))
+}
+
+func (ns *names) forgetAlias(key alias) error {
+	ns.aliases.remove(key)
+	if ns.heads[key.text] = without(ns.heads[key.text], key.head); len(ns.heads[key.text]) == 0 {
+		delete(ns.heads, key.text)
+	}
+	return ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.head.id, Kind: kernel.MemoAlias, Text: key.text})
+}
+
+func (ns *names) forgetName(r *rules, n *name) error {
+	var err error
+	for key := range ns.resolutions.all() {
+		if key.name == n {
+			err = errors.Join(err, ns.forgetAddress(r, key))
+		}
+	}
+	for key := range ns.aliases.all() {
+		if key.head == n {
+			err = errors.Join(err, ns.forgetAlias(key))
+		}
+	}
+	ns.known.remove(n.text)
+	delete(ns.byID, n.id)
+	return errors.Join(err, r.dropTables(n), ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoName}))
+}
+
+// removeMemos is for a task that has ended.
+func (ns *names) removeMemos() error {
+	var err error
+	for key := range ns.resolutions.all() {
+		err = errors.Join(err, ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.name.id, Kind: kernel.MemoAddress, Addr: key.addr}))
+	}
+	for key := range ns.aliases.all() {
+		err = errors.Join(err, ns.forgetAlias(key))
+	}
+	for id := range ns.byID {
+		err = errors.Join(err, ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: id, Kind: kernel.MemoName}))
+	}
+	return err
+}
+
+func without(list []*name, n *name) []*name {
+	return slices.DeleteFunc(list, func(other *name) bool { return other == n })
+}
+
+// rules is one version of a task's policy, in the daemon and in the kernel.
+type rules struct {
+	Settings
+	set    *kernel.Ruleset
+	tables map[kernel.Class]string // the fingerprints of the names' tables in set
+}
+
+// tableOf makes sure that a name's table is in the kernel, and returns its fingerprint.
+func (r *rules) tableOf(n *name, class kernel.Class) (string, error) {
+	if table, ok := r.tables[class]; ok {
+		return table, nil
+	}
+	table, err := spans(r.Evaluator.ForName(n.text), func(port uint16, protocol policy.Protocol) policy.Decision {
+		return r.Evaluator.CheckName(n.text, class&1 != 0, port, protocol)
+	})
+	if err == nil {
+		err = r.set.AddClass(class, table)
+	}
+	if err != nil {
+		return "", err
+	}
+	r.tables[class] = fingerprint(table)
+	return r.tables[class], nil
+}
+
+func (r *rules) dropTables(n *name) error {
+	public := kernel.Class(nameClass | n.id<<1)
+	delete(r.tables, public)
+	delete(r.tables, public|1)
+	return errors.Join(r.set.RemoveClass(public), r.set.RemoveClass(public|1))
+}

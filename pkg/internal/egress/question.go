@@ -1,0 +1,177 @@
+package egress
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// An exchange is one DNS message from a task, on its way to an answer.
+type exchange struct {
+	guard   *Guard
+	wire    []byte
+	server  netip.AddrPort
+	network string
+	process func() *event.Process
+
+	query *dns.Msg // nil unless it is one ordinary question
+	heads []string // the names under whose rules the answer is learned
+}
+
+// parseQuery returns the message, and whether it is one ordinary question.
+func parseQuery(wire []byte) (*dns.Msg, bool) {
+	m := new(dns.Msg)
+	if m.Unpack(wire) != nil || m.Response || m.Opcode != dns.OpcodeQuery || len(m.Question) != 1 {
+		return m, false
+	}
+	q := m.Question[0]
+	return m, q.Qclass == dns.ClassINET && q.Qtype != dns.TypeAXFR && q.Qtype != dns.TypeIXFR
+}
+
+// judge logs the verdict on the message. If that settles it, the task gets
+// answer, which may be nil, and nothing is forwarded.
+func (x *exchange) judge(isResolver bool) (answer []byte, settled bool) {
+	g, r := x.guard, x.guard.current.Load()
+	message, ordinary := parseQuery(x.wire)
+	var shown string
+	for i, q := range message.Question {
+		if name := displayName(q.Name); i == 0 || !r.Evaluator.CheckQuestion(name).Allowed {
+			shown = name
+		}
+	}
+	refuse := func(reason event.Reason, rcode int) ([]byte, bool) {
+		if reason != "" {
+			x.report(event.Denied, reason, &event.Destination{Name: shown})
+		}
+		if r.Task.Audit && isResolver {
+			return nil, false
+		}
+		return localAnswer(message, rcode), true
+	}
+	if !isResolver {
+		x.report(event.Denied, event.ReasonNotResolver, &event.Destination{Name: shown, Address: x.server.Addr(), Port: x.server.Port(), Protocol: x.network})
+		return refuse("", dns.RcodeRefused)
+	}
+	if !ordinary {
+		return refuse(event.ReasonBadQuestion, dns.RcodeRefused)
+	}
+
+	x.query = message
+	name, err := policy.CanonicalName(message.Question[0].Name)
+	if err != nil {
+		return refuse(event.ReasonNotAllowed, dns.RcodeNameError)
+	}
+	var d policy.Decision
+	if x.heads, d = g.headsOf(r, name, message.Question[0].Qtype); len(x.heads) == 0 {
+		x.heads = []string{name} // so that audited flows are logged by name
+		if g.isSearchNoise(r, name) {
+			d.Reason = ""
+		}
+		return refuse(d.Reason, dns.RcodeNameError)
+	}
+	if g.pay(len(x.wire)) != "" {
+		return localAnswer(message, dns.RcodeRefused), true
+	}
+	x.report(event.Allowed, event.ReasonNameRule, &event.Destination{Name: name})
+	return nil, false
+}
+
+func (x *exchange) report(verdict event.Verdict, reason event.Reason, to *event.Destination) {
+	e := event.Event{Kind: event.KindDNS, Verdict: verdict, Reason: reason, Destination: to}
+	if verdict != event.Allowed {
+		e.Process = x.process()
+	}
+	x.guard.report(e)
+}
+
+// displayName keeps the library's escapes, such as \. and \000.
+func displayName(fqdn string) string {
+	if fqdn == "." {
+		return fqdn
+	}
+	return strings.ToLower(strings.TrimSuffix(fqdn, "."))
+}
+
+// The labels that SRV and SVCB questions put before a name. They are kept
+// short, since the task chooses them.
+var serviceLabels = regexp.MustCompile(`^_[a-z0-9-]{1,15}\.(_[a-z]{1,5}\.)?`)
+
+// headsOf returns the allowed names that a question is asked for: itself, the
+// name under a service's labels, or those whose answers pointed at it.
+func (g *Guard) headsOf(r *rules, name string, qtype uint16) ([]string, policy.Decision) {
+	d := r.Evaluator.CheckQuestion(name)
+	if d.Reason == event.ReasonDenyRule {
+		return nil, d
+	}
+	g.mu.Lock()
+	heads := g.names.headsOf(name)
+	g.mu.Unlock()
+	if qtype == dns.TypeSRV || qtype == dns.TypeSVCB || qtype == dns.TypeHTTPS {
+		if labels := serviceLabels.FindString(name); labels != "" {
+			heads = append(heads, name[len(labels):])
+		}
+	}
+	heads = slices.DeleteFunc(heads, func(head string) bool { return !r.Evaluator.CheckQuestion(head).Allowed })
+	if d.Allowed {
+		heads = append(heads, name)
+	}
+	return heads, d
+}
+
+// isSearchNoise reports whether a refused name is only a resolver trying its
+// search domains on a name that is allowed, or whose refusal was just logged.
+func (g *Guard) isSearchNoise(r *rules, name string) bool {
+	const window, remembered = 2, 64 // seconds, names
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	allowed := func(name string) bool {
+		return r.Evaluator.CheckQuestion(name).Allowed || len(g.names.headsOf(name)) > 0
+	}
+	now := kernel.NowSeconds()
+	for _, domain := range r.Search {
+		base, expanded := strings.CutSuffix(name, "."+domain)
+		if !expanded {
+			continue
+		}
+		if at, ok := g.refusals.get(base); ok && now <= at+window || allowed(base) || allowed(serviceLabels.ReplaceAllString(base, "")) ||
+			slices.ContainsFunc(r.Search, func(other string) bool { return r.isShortFor(base, base+"."+other) }) {
+			return true
+		}
+	}
+	if g.refusals.put(name, now); g.refusals.len() > remembered {
+		oldest, _ := g.refusals.oldest()
+		g.refusals.remove(oldest)
+	}
+	return false
+}
+
+// isShortFor reports whether short may stand for full, which is short under a
+// search domain. Under a wildcard only one label may, or any site's name could.
+func (r *rules) isShortFor(short, full string) bool {
+	if !r.Evaluator.CheckQuestion(full).Allowed || r.Evaluator.CheckQuestion(short).Reason == event.ReasonDenyRule {
+		return false
+	}
+	return !strings.Contains(short, ".") ||
+		slices.ContainsFunc(r.Evaluator.ForName(full), func(e *policy.Entry) bool { return !e.Deny && e.To.Name == full })
+}
+
+// localAnswer returns an empty answer, or nil for what is not even a question.
+func localAnswer(query *dns.Msg, rcode int) []byte {
+	if query.Response {
+		return nil
+	}
+	answer := new(dns.Msg).SetRcode(query, rcode)
+	answer.RecursionAvailable = true
+	if query.IsEdns0() != nil {
+		answer.SetEdns0(maxUDPAnswer, false)
+	}
+	wire, _ := answer.Pack()
+	return wire
+}

@@ -1,0 +1,132 @@
+package egress
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+)
+
+// drainPause is the least time between two drains. The kernel folds what
+// happens meanwhile, so this bounds the daemon's work under a flood.
+const drainPause = 100 * time.Millisecond
+
+func (e *Engine) startReports(ctx context.Context) error {
+	notices, err := e.kernel.Notices()
+	if err != nil {
+		return err
+	}
+	e.closers = append(e.closers, notices)
+	wake := make(chan struct{}, 1)
+	wake <- struct{}{} // for what was counted while no daemon ran
+	e.workers.Go(func() {
+		logError("read notices", notices.Each(func(n kernel.Notice) {
+			if n.Cookie != 0 {
+				// If this fails the socket is gone, or stays cut off until it times out.
+				if err := e.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie); err != nil {
+					slog.Debug("abort a socket", "error", err)
+				}
+				return
+			}
+			select {
+			case wake <- struct{}{}:
+			default:
+			}
+		}))
+	})
+	e.workers.Go(func() {
+		tick := time.NewTicker(time.Second)
+		defer tick.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-wake:
+				e.Flush()
+				time.Sleep(drainPause)
+			case <-tick.C:
+				e.upkeep()
+			}
+		}
+	})
+	return nil
+}
+
+func (e *Engine) upkeep() {
+	e.hellos.expire()
+	guards := e.all()
+	if len(guards) == 0 {
+		return
+	}
+	e.Flush() // in case a notice found the ring full
+	for _, g := range guards {
+		g.ReportLost()
+	}
+	if fw := e.firewall.Load(); fw != nil {
+		flushed, err := fw.Repair()
+		logError("repair the firewall", err)
+		if flushed && err == nil {
+			e.emit(event.Event{Kind: event.KindGap, Reason: event.ReasonFirewall, Count: 1, Detail: "meanwhile, lookups and name checks were refused"})
+		}
+	}
+}
+
+// Flush turns all that the kernel has counted so far into events.
+func (e *Engine) Flush() {
+	logError("drain tallies", e.kernel.DrainTallies(func(t kernel.Tally) {
+		out := event.Event{Kind: event.KindEgress, Verdict: t.Verdict, Reason: t.Reason, Count: t.Count, Process: t.Process}
+		if t.Bytes != (event.Bytes{}) || t.Verdict == event.Allowed {
+			out.Bytes = &t.Bytes
+		}
+		if !t.Overflow && t.Reason != event.ReasonRate {
+			out.Destination = destination(t.Peer)
+		}
+		if g := e.guard(t.Task); g != nil {
+			out.Task = g.current.Load().Subject
+			if out.Destination != nil {
+				g.mu.Lock()
+				out.Destination.Name = g.names.text(t.Name)
+				g.mu.Unlock()
+			}
+		}
+		switch {
+		case t.Overflow:
+			out.Kind, out.Process = event.KindLost, nil
+		case t.Reason == event.ReasonQuota, t.Reason == event.ReasonRate, t.Reason == event.ReasonBudget, t.Reason == event.ReasonTTL:
+			out.Kind = event.KindLimit
+		}
+		e.emit(out)
+	}))
+}
+
+// ReportLost logs how many of the task's events the kernel had no room for.
+func (g *Guard) ReportLost() {
+	usage, err := g.engine.kernel.Usage(g.key)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err == nil && !g.removed && usage.Lost > g.lost {
+		g.engine.emit(event.Event{Kind: event.KindLost, Reason: event.ReasonQuota, Count: usage.Lost - g.lost, Task: g.current.Load().Subject})
+		g.lost = usage.Lost
+	}
+}
+
+var protocolNames = map[uint8]string{
+	unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_ICMP: "icmp", unix.IPPROTO_ICMPV6: "icmpv6",
+	unix.IPPROTO_SCTP: "sctp", unix.IPPROTO_UDPLITE: "udplite", unix.IPPROTO_RAW: "raw",
+}
+
+func destination(p kernel.Peer) *event.Destination {
+	d := &event.Destination{Port: p.Port(), Protocol: protocolNames[p.Protocol]}
+	if !p.Addr().IsUnspecified() {
+		d.Address = p.Addr()
+	}
+	if d.Protocol == "" {
+		d.Protocol = strconv.Itoa(int(p.Protocol))
+	}
+	return d
+}

@@ -1,0 +1,120 @@
+// Package sniff finds the name that a connection asks for in its first bytes.
+// Wherever a server could read the bytes another way, it finds none.
+package sniff
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"net/textproto"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"golang.org/x/crypto/cryptobyte"
+)
+
+// The ways in which there can be no name.
+var (
+	ErrIncomplete = errors.New("more bytes are needed")
+	ErrNoName     = errors.New("no name, or more than one")
+)
+
+const (
+	handshakeRecord = 22
+	clientHello     = 1
+	serverNameType  = 0
+)
+
+// IsTLS reports whether a stream begins as TLS does.
+func IsTLS(stream []byte) bool { return len(stream) > 0 && stream[0] == handshakeRecord }
+
+// ServerName returns the name in a ClientHello, which may span records.
+func ServerName(stream []byte) (string, error) {
+	var handshake []byte
+	for records := cryptobyte.String(stream); ; {
+		if !bytes.HasPrefix([]byte{handshakeRecord, 3}, records[:min(len(records), 2)]) {
+			return "", ErrNoName
+		}
+		var fragment, body cryptobyte.String
+		if !records.Skip(3) || !records.ReadUint16LengthPrefixed(&fragment) {
+			return "", ErrIncomplete
+		}
+		if handshake = append(handshake, fragment...); fragment.Empty() || handshake[0] != clientHello {
+			return "", ErrNoName
+		}
+		if message := cryptobyte.String(handshake[1:]); message.ReadUint24LengthPrefixed(&body) {
+			return nameInHello(body)
+		}
+	}
+}
+
+func nameInHello(hello cryptobyte.String) (string, error) {
+	const versionAndRandom = 2 + 32
+	var session, ciphers, compression, extensions cryptobyte.String
+	if !hello.Skip(versionAndRandom) || !hello.ReadUint8LengthPrefixed(&session) || !hello.ReadUint16LengthPrefixed(&ciphers) ||
+		!hello.ReadUint8LengthPrefixed(&compression) || !hello.ReadUint16LengthPrefixed(&extensions) || !hello.Empty() {
+		return "", ErrNoName
+	}
+	var name cryptobyte.String
+	for !extensions.Empty() {
+		var kind uint16
+		var data, list cryptobyte.String
+		if !extensions.ReadUint16(&kind) || !extensions.ReadUint16LengthPrefixed(&data) {
+			return "", ErrNoName
+		}
+		if kind != serverNameType {
+			continue
+		}
+		var nameType uint8
+		if name != nil || !data.ReadUint16LengthPrefixed(&list) || !data.Empty() ||
+			!list.ReadUint8(&nameType) || nameType != 0 || !list.ReadUint16LengthPrefixed(&name) || !list.Empty() {
+			return "", ErrNoName
+		}
+	}
+	if name.Empty() {
+		return "", ErrNoName
+	}
+	return string(name), nil
+}
+
+var (
+	startOfRequest = regexp.MustCompile(`^[A-Z-]{1,20}( |$)`)
+	requestLine    = regexp.MustCompile(`^([A-Z-]+) ([^\x00-\x20]+) HTTP/1\.[01]$`)
+	// A folded line, or a space before the colon, which some servers would take for Host.
+	ambiguousField = regexp.MustCompile(`\n[^:\n]*[ \t]`)
+	hostAndPort    = regexp.MustCompile(`^([^:]+)(:\d*)?$`)
+)
+
+// Host returns the name in the first request of HTTP/1, without its port.
+func Host(stream []byte) (string, error) {
+	if !startOfRequest.Match(stream[:min(len(stream), 21)]) {
+		return "", ErrNoName
+	}
+	head, _, ended := bytes.Cut(stream, []byte("\n\r\n"))
+	head, _, endedBare := bytes.Cut(head, []byte("\n\n"))
+	if !ended && !endedBare {
+		return "", ErrIncomplete
+	}
+	if ambiguousField.Match(head) {
+		return "", ErrNoName
+	}
+	reader := textproto.NewReader(bufio.NewReader(bytes.NewReader(stream)))
+	line, _ := reader.ReadLine()
+	request := requestLine.FindStringSubmatch(line)
+	header, err := reader.ReadMIMEHeader()
+	if request == nil || request[1] == "CONNECT" || err != nil || len(header["Host"]) != 1 {
+		return "", ErrNoName
+	}
+	host := hostAndPort.FindStringSubmatch(header.Get("Host"))
+	if host == nil {
+		return "", ErrNoName
+	}
+	// A server prefers the host in an absolute URL to the header.
+	if target := request[2]; target != "*" && target[0] != '/' {
+		if u, err := url.Parse(target); err != nil || u.User != nil || !strings.EqualFold(hostAndPort.ReplaceAllString(u.Host, "$1"), host[1]) {
+			return "", ErrNoName
+		}
+	}
+	return host[1], nil
+}

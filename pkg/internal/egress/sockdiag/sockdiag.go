@@ -1,0 +1,61 @@
+// Package sockdiag finds and ends other processes' sockets.
+package sockdiag
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"net/netip"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Conn is a connection to the kernel's socket tables. It is safe for concurrent use.
+type Conn struct{ conn *netlink.Conn }
+
+// Open connects to the tables of the caller's network namespace.
+func Open() (*Conn, error) {
+	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+	return &Conn{conn}, err
+}
+
+// Close closes the connection.
+func (c *Conn) Close() error { return c.conn.Close() }
+
+// UDPCookie returns the cookie of the socket that sends from local to remote.
+func (c *Conn) UDPCookie(local, remote netip.AddrPort, ifindex uint32) (uint64, error) {
+	const cookieAt = 44 // in struct inet_diag_msg
+	// For UDP, the kernel takes the two ends the other way round.
+	replies, err := c.conn.Execute(request(unix.SOCK_DIAG_BY_FAMILY, 0, unix.IPPROTO_UDP, remote, local, ifindex, math.MaxUint64))
+	if err != nil {
+		return 0, err
+	}
+	if len(replies) == 0 || len(replies[0].Data) < cookieAt+8 {
+		return 0, errors.New("short reply from sock_diag")
+	}
+	return binary.NativeEndian.Uint64(replies[0].Data[cookieAt:]), nil
+}
+
+// AbortTCP resets a connection. Its program gets ECONNABORTED.
+func (c *Conn) AbortTCP(local, remote netip.AddrPort, cookie uint64) error {
+	_, err := c.conn.Execute(request(unix.SOCK_DESTROY, netlink.Acknowledge, unix.IPPROTO_TCP, local, remote, 0, cookie))
+	return err
+}
+
+// request encodes a struct inet_diag_req_v2.
+func request(kind netlink.HeaderType, flags netlink.HeaderFlags, protocol uint8, src, dst netip.AddrPort, ifindex uint32, cookie uint64) netlink.Message {
+	data := make([]byte, 56)
+	data[0], data[1] = unix.AF_INET6, protocol
+	if dst.Addr().Is4() {
+		data[0] = unix.AF_INET
+	}
+	binary.NativeEndian.PutUint32(data[4:], math.MaxUint32) // every state
+	binary.BigEndian.PutUint16(data[8:], src.Port())
+	binary.BigEndian.PutUint16(data[10:], dst.Port())
+	copy(data[12:28], src.Addr().AsSlice())
+	copy(data[28:44], dst.Addr().AsSlice())
+	binary.NativeEndian.PutUint32(data[44:], ifindex)
+	binary.NativeEndian.PutUint64(data[48:], cookie)
+	return netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request | flags}, Data: data}
+}

@@ -1,0 +1,214 @@
+package egress
+
+import (
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// openKernel loads the programs over pins that vanish with the test's thread. It attaches nothing.
+func openKernel(t *testing.T) *kernel.Kernel {
+	t.Helper()
+	dir := t.TempDir()
+	type result struct {
+		k   *kernel.Kernel
+		err error
+	}
+	opened := make(chan result)
+	go func() {
+		runtime.LockOSThread()
+		var r result
+		if r.err = unix.Unshare(unix.CLONE_NEWNS); r.err == nil {
+			r.err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
+		}
+		if r.err == nil {
+			r.err = unix.Mount("bpf", dir, "bpf", 0, "")
+		}
+		if r.err == nil {
+			r.k, r.err = kernel.Open(dir)
+			_ = unix.Unmount(dir, unix.MNT_DETACH)
+		}
+		opened <- r
+	}()
+	r := <-opened
+	if r.err != nil {
+		t.Fatalf("%v (this test needs root; run make test)", r.err)
+	}
+	t.Cleanup(func() { _ = r.k.Close() })
+	return r.k
+}
+
+// The pools are small and overlap, so that rules and flows meet often.
+var (
+	somePrefixes = strings.Fields(`0.0.0.0/0 ::/0 ::/64 203.0.113.0/24 203.0.113.0/25 203.0.113.7 203.0.113.200 10.0.0.0/8 10.0.0.1 127.0.0.0/8
+		169.254.0.0/16 169.254.169.254 2001:db8::/32 2001:db8::/127 2001:db8::1 fd00::/8 fd00:ec2::254 ::1 64:ff9b::/96 0.0.0.0`)
+	someAddrs = strings.Fields(`203.0.113.7 203.0.113.127 203.0.113.128 203.0.113.200 ::ffff:203.0.113.7 198.51.100.53 10.0.0.1 127.0.0.1 0.0.0.0 ::
+		::1 169.254.169.254 169.254.1.1 ::ffff:169.254.169.254 64:ff9b::a9fe:a9fe 2001:db8:: 2001:db8::1 2001:db8::2 fd00:ec2::254 fd00::1`)
+	somePatterns = strings.Fields(`* *.test *.a.test a.test b.a.test c.b.a.test d.test`)
+	someNames    = strings.Fields(`a.test b.a.test c.b.a.test d.test e.example`)
+	somePorts    = []uint16{1, 22, 52, 53, 54, 79, 80, 81, 442, 443, 444, 1023, 1024, 8443, 32767, 32768, 65534, 65535}
+)
+
+func drawRule(t *rapid.T, deny bool) policy.Rule {
+	r := policy.Rule{Protocol: rapid.SampledFrom([]policy.Protocol{"", policy.TCP, policy.UDP, policy.AnyProtocol}).Draw(t, "protocol")}
+	pool := somePrefixes
+	if rapid.Bool().Draw(t, "by name") {
+		pool, r.Depth = somePatterns, rapid.IntRange(0, 2).Draw(t, "depth")
+		if r.Private = !deny && rapid.Bool().Draw(t, "private"); !deny && (r.Protocol == "" || r.Protocol == policy.TCP) {
+			r.Verify = rapid.SampledFrom([]policy.Verify{"", policy.VerifyTLS, policy.VerifyHTTP, policy.VerifyNone}).Draw(t, "verify")
+		}
+	}
+	for _, s := range rapid.SliceOfN(rapid.SampledFrom(pool), 1, 3).Draw(t, "to") {
+		to, err := policy.ParseDestination(s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.To = append(r.To, to)
+	}
+	for _, ends := range rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(somePorts), 1, 2), 0, 3).Draw(t, "ports") {
+		r.Ports = append(r.Ports, policy.PortRange{First: slices.Min(ends), Last: slices.Max(ends)})
+	}
+	return r
+}
+
+func drawSettings(t *rapid.T, key uint32) Settings {
+	p := policy.New("p")
+	for range rapid.IntRange(0, 6).Draw(t, "allows") {
+		p.Spec.Egress.Allow = append(p.Spec.Egress.Allow, drawRule(t, false))
+	}
+	for range rapid.IntRange(0, 2).Draw(t, "denies") {
+		p.Spec.Egress.Deny = append(p.Spec.Egress.Deny, drawRule(t, true))
+	}
+	ev, err := policy.NewEvaluator(p, []netip.Addr{netip.MustParseAddr(rapid.SampledFrom(someAddrs).Draw(t, "resolver"))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Settings{Task: kernel.Task{Key: key}, Evaluator: ev}
+}
+
+// expected is the evaluator's verdict on an address that has several names. The
+// flow passes if it would under any of them, and in the easiest way.
+func expected(ev *policy.Evaluator, names []string, flow policy.Flow) kernel.Verdict {
+	gravity := []event.Reason{event.ReasonNotAllowed, event.ReasonQUIC, event.ReasonPrivateAddress, event.ReasonDenyRule}
+	want := kernel.Verdict{Reason: ev.Check(flow).Reason}
+	if want.Reason != event.ReasonNotAllowed {
+		return want
+	}
+	for _, flow.Name = range names {
+		switch d := ev.Check(flow); {
+		case d.Allowed && checksOf(d) == 0:
+			return kernel.Verdict{Reason: d.Reason}
+		case d.Allowed:
+			want = kernel.Verdict{Reason: d.Reason, Checks: want.Checks | checksOf(d)}
+		case want.Checks == 0 && slices.Index(gravity, d.Reason) > slices.Index(gravity, want.Reason):
+			want.Reason = d.Reason
+		}
+	}
+	return want
+}
+
+func TestKernelAgreesWithEvaluator(t *testing.T) {
+	checks := "150"
+	if testing.Short() {
+		checks = "15"
+	} else if os.Getenv("SEAMWALL_SOAK") != "" {
+		checks = "5000"
+	}
+	if flag.Set("rapid.seed", "1") != nil || flag.Set("rapid.checks", checks) != nil || flag.Set("rapid.nofailfile", "true") != nil {
+		t.Fatal("rapid has other flags")
+	}
+	k := openKernel(t)
+	engine, err := New(k, Options{Grace: DefaultGrace, Emit: func(event.Event) {}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var key uint32
+	seen := map[string]int{}
+	rapid.Check(t, func(t *rapid.T) {
+		key++
+		g := &Guard{engine: engine, key: key, names: newNames(k, key, nil)}
+		if err := g.Update(drawSettings(t, key)); err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = g.Remove() }()
+		resolved := map[netip.Addr][]string{}
+		for range rapid.IntRange(0, 30).Draw(t, "lookups") {
+			name, addr := rapid.SampledFrom(someNames).Draw(t, "name"), netip.MustParseAddr(rapid.SampledFrom(someAddrs).Draw(t, "addr")).Unmap()
+			if err := g.Learn(name, addr); err != nil {
+				t.Fatal(err)
+			}
+			resolved[addr] = append(resolved[addr], name)
+		}
+		// Half the time, what was learned has been through a restart and a new policy.
+		if rapid.Bool().Draw(t, "swap") {
+			memos, err := k.Memos()
+			g.names = newNames(k, key, memos[key])
+			if err != nil || g.Update(drawSettings(t, key)) != nil {
+				t.Fatal("the swap failed", err)
+			}
+		}
+
+		for _, text := range someAddrs {
+			addr := netip.MustParseAddr(text)
+			names := resolved[addr.Unmap()]
+			if addr.IsUnspecified() { // the kernel sends to loopback instead
+				names = resolved[map[bool]netip.Addr{true: netip.MustParseAddr("127.0.0.1"), false: netip.IPv6Loopback()}[addr.Is4()]]
+			}
+			for _, port := range append(somePorts, 0, rapid.Uint16().Draw(t, "port")) {
+				for number, protocol := range map[uint8]policy.Protocol{unix.IPPROTO_TCP: policy.TCP, unix.IPPROTO_UDP: policy.UDP, unix.IPPROTO_SCTP: "sctp"} {
+					got, err := k.Judge(key, kernel.Peer{AddrPort: netip.AddrPortFrom(addr, port), Protocol: number})
+					if want := expected(g.current.Load().Evaluator, names, policy.Flow{Addr: addr, Port: port, Protocol: protocol}); got != want || err != nil {
+						t.Fatalf("%s port %d %s, resolved from %v: the kernel says %v (%v), the evaluator %v", addr, port, protocol, names, got, err, want)
+					}
+					seen[fmt.Sprint(got)]++
+				}
+			}
+		}
+	})
+	// Every reason that the verdict can give, and each way to check a name.
+	if t.Log(seen); len(seen) < 12 && !testing.Short() {
+		t.Error("the generator misses some verdicts")
+	}
+	if memos, err := k.Memos(); len(memos) > 0 || err != nil {
+		t.Errorf("ended tasks left memos: %v %v", memos, err)
+	}
+}
+
+func TestQuotasEvictTheOldest(t *testing.T) {
+	k := openKernel(t)
+	engine, _ := New(k, Options{Grace: DefaultGrace, Emit: func(event.Event) {}})
+	p := policy.New("p")
+	p.Spec.Egress.Allow = []policy.Rule{{To: []policy.Destination{{Name: "*"}}}}
+	ev, _ := policy.NewEvaluator(p, nil)
+	g := &Guard{engine: engine, key: 1, names: newNames(k, 1, nil)}
+	if err := g.Update(Settings{Task: kernel.Task{Key: 1}, Evaluator: ev}); err != nil {
+		t.Fatal(err)
+	}
+	address := func(i int) netip.Addr { return netip.MustParseAddr(fmt.Sprintf("2001:db8::%x", i)) }
+	const extra = 10
+	for i := range maxNames + extra {
+		if err := g.Learn(fmt.Sprintf("n%d.test", i), address(i)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i, want := range map[int]event.Reason{extra - 1: event.ReasonNotAllowed, extra: event.ReasonNameRule} {
+		if got, err := k.Judge(1, kernel.Peer{AddrPort: netip.AddrPortFrom(address(i), 443), Protocol: unix.IPPROTO_TCP}); got.Reason != want {
+			t.Errorf("address %d: got %v, %v", i, got, err)
+		}
+	}
+	if memos, _ := k.Memos(); len(memos[1]) != maxNames+maxAddresses || len(g.current.Load().tables) != maxNames {
+		t.Errorf("%d memos and %d tables are kept", len(memos[1]), len(g.current.Load().tables))
+	}
+}
