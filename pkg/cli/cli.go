@@ -1,0 +1,173 @@
+// Package cli is the seamwall command.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/seamwall/seamwall/pkg/internal/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/source/run"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// Exit statuses, beside 0 for yes.
+const (
+	statusNo       = 1
+	statusUsage    = 2
+	statusNoAnswer = 3
+)
+
+// An exit ends a command with a status, and with a message if it has an error.
+type exit struct {
+	status int
+	err    error
+}
+
+func (e exit) Error() string { return fmt.Sprint(e.err) }
+
+func usagef(format string, args ...any) error { return exit{statusUsage, fmt.Errorf(format, args...)} }
+
+// Main runs a command line, as in os.Args, and returns the exit status. The
+// program calls itself, so Main must be all that its main function does.
+func Main(args []string) int {
+	var err error
+	switch {
+	case len(args) == 2 && args[1] == run.InsideCommand:
+		return run.Inside()
+	case len(args) == 2 && args[1] == selftest.Command:
+		err = selftest.Inside()
+	default:
+		app := newApp()
+		err = app.Run(flagsFirst(app, args))
+	}
+	if err == nil {
+		return 0
+	}
+	result := exit{statusNoAnswer, err}
+	errors.As(err, &result)
+	if result.err != nil {
+		printError(result.err)
+	}
+	return result.status
+}
+
+func printError(err error) {
+	prefix := "seamwall: "
+	if errors.As(err, new(*policy.ParseError)) {
+		prefix = "" // editors read lines that begin with the file
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintln(os.Stderr, prefix+text.Escape(line))
+	}
+}
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:  "seamwall",
+		Usage: "guard what a sandbox can reach, and what it leaves behind to be run",
+		Commands: []*cli.Command{
+			runCommand(), tasksCommand(), eventsCommand(), whyCommand(), approveCommand(),
+			policyCommand(), doctorCommand(), daemonCommand(), resetCommand(), versionCommand(),
+		},
+		Flags:                     []cli.Flag{stateDirFlag(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
+		DisableSliceFlagSeparator: true,
+		OnUsageError:              onUsageError,
+		ExitErrHandler:            func(*cli.Context, error) {}, // Main decides
+	}
+	app.Action = func(c *cli.Context) error {
+		if c.Bool("version") {
+			return printVersion(c)
+		}
+		return noSuchCommand(c)
+	}
+	var prepare func([]*cli.Command)
+	prepare = func(commands []*cli.Command) {
+		for _, command := range commands {
+			command.OnUsageError, command.HideHelpCommand = onUsageError, true
+			prepare(command.Subcommands)
+		}
+	}
+	prepare(app.Commands)
+	return app
+}
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
+		var names []string
+		for _, flag := range c.Command.Flags {
+			names = append(names, "--"+flag.Names()[0])
+		}
+		return usagef("unknown flag --%s (%s)", name, text.Suggest("--"+name, names))
+	}
+	return usagef("%v (see %s --help)", err, c.Command.HelpName)
+}
+
+func noSuchCommand(c *cli.Context) error {
+	if !c.Args().Present() {
+		c.App.Writer = os.Stderr
+		if len(c.Lineage()) <= 2 {
+			return exit{statusUsage, cli.ShowAppHelp(c)}
+		}
+		return exit{statusUsage, cli.ShowSubcommandHelp(c)}
+	}
+	var names []string
+	for _, command := range c.Command.Subcommands {
+		names = append(names, command.Name)
+	}
+	return usagef("unknown command %q (%s)", c.Args().First(), text.Suggest(c.Args().First(), names))
+}
+
+// flagsFirst lets flags follow a command's arguments, which the library does
+// not. The arguments of `run` are another program's, and stay as they are.
+func flagsFirst(app *cli.App, args []string) []string {
+	flags, commands := app.Flags, app.Commands
+	head, operands := slices.Clone(args[:1]), []string{}
+	for i := 1; i < len(args); i++ {
+		arg := args[i]
+		next := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(arg) })
+		switch {
+		case arg == "--":
+			operands, i = append(operands, args[i+1:]...), len(args)
+		case len(arg) > 1 && arg[0] == '-':
+			if head = append(head, arg); takesValue(flags, strings.TrimLeft(arg, "-")) {
+				if i++; i == len(args) {
+					return args
+				}
+				head = append(head, args[i])
+			}
+		case next >= 0 && arg != "run":
+			head, flags, commands = append(head, arg), commands[next].Flags, commands[next].Subcommands
+		case len(commands) > 0:
+			return args
+		default:
+			operands = append(operands, arg)
+		}
+	}
+	if len(operands) == 0 {
+		return head
+	}
+	return slices.Concat(head, []string{"--"}, operands)
+}
+
+func takesValue(flags []cli.Flag, name string) bool {
+	return slices.ContainsFunc(flags, func(flag cli.Flag) bool {
+		_, isBool := flag.(*cli.BoolFlag)
+		return !isBool && slices.Contains(flag.Names(), name)
+	})
+}
+
+// wantArgs checks the number of a command's arguments. A most below 0 means any.
+func wantArgs(least, most int) cli.BeforeFunc {
+	return func(c *cli.Context) error {
+		if c.NArg() < least || most >= 0 && c.NArg() > most {
+			return usagef("usage: %s", strings.TrimSpace(c.Command.HelpName+" [flags] "+c.Command.ArgsUsage))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+)
+
+func tasksCommand() *cli.Command {
+	return &cli.Command{
+		Name: "tasks", Usage: "list the running tasks, and what is enforced for each",
+		Flags: []cli.Flag{outputFlag(), stateDirFlag()}, Before: wantArgs(0, 0), Action: listTasks,
+	}
+}
+
+func listTasks(c *cli.Context) error {
+	in, err := instanceOf(c)
+	if err != nil {
+		return err
+	}
+	tasks, err := in.Tasks(c.Context)
+	if left := len(cgroup.Children("/" + in.layout.Name)); errors.Is(err, client.ErrNoDaemon) && left > 0 {
+		return fmt.Errorf("%w; the kernel still enforces %s (start seamwall daemon)", err, text.Count(left, "task"))
+	} else if err != nil {
+		return err
+	}
+	if wantsJSON(c) {
+		for _, t := range tasks {
+			err = errors.Join(err, printJSON(t))
+		}
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "TASK\tPOLICY\tEGRESS\tHANDOFF\tAGE\tTTL")
+	for _, t := range tasks {
+		left := "-"
+		if !t.Expires.IsZero() {
+			left = time.Until(t.Expires).Round(time.Second).String()
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.ID, t.Policy, t.Egress, t.Handoff, time.Since(t.Started).Round(time.Second), left)
+	}
+	return table.Flush()
+}

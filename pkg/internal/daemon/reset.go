@@ -1,0 +1,74 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/layout"
+)
+
+// Reset stops the daemon and removes all that it put in the kernel. It kills
+// the tasks that are running, which would otherwise go on unenforced, and
+// returns how many. The store and the log stay.
+func Reset(l layout.Layout) (tasks int, err error) {
+	if _, err := os.Stat(l.State); errors.Is(err, os.ErrNotExist) {
+		return 0, clearKernel(l)
+	}
+	if err := l.Make(); err != nil {
+		return 0, err
+	}
+	lock, err := stopDaemon(l)
+	if err != nil {
+		return 0, err
+	}
+	defer lock.release()
+	_ = os.Remove(l.Socket()) // left only by a daemon that was killed
+	tasks = len(cgroup.Children("/" + l.Name))
+	if err := clearKernel(l); err != nil {
+		return tasks, err
+	}
+	log, err := openLog(l)
+	if err != nil {
+		return tasks, fmt.Errorf("the reset is done, but not logged: %w", err)
+	}
+	log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReset, Count: 1, Actor: actorOf(int32(os.Getpid()), uint32(os.Getuid()))})
+	return tasks, log.Close()
+}
+
+// stopDaemon returns once the caller holds the instance's lock.
+func stopDaemon(l layout.Layout) (*lock, error) {
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		held, err := lockInstance(l)
+		var running *RunningError
+		if !errors.As(err, &running) {
+			return held, err
+		}
+		signal := unix.SIGTERM
+		if time.Since(start) > 10*time.Second {
+			signal = unix.SIGKILL
+		}
+		if time.Since(start) > 20*time.Second {
+			return nil, fmt.Errorf("%w, and will not stop", err)
+		}
+		if running.PID > 0 {
+			_ = unix.Kill(running.PID, signal) // it may have just exited
+		}
+	}
+}
+
+func clearKernel(l layout.Layout) error {
+	if _, err := cgroup.Mount(); err == nil {
+		if err := cgroup.Destroy("/" + l.Name); err != nil {
+			return err
+		}
+	}
+	return errors.Join(firewall.Remove(l.Name), kernel.Remove(l.Pins()), l.RemovePins())
+}

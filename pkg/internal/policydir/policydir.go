@@ -1,0 +1,168 @@
+// Package policydir keeps the last good version of each policy in a folder.
+package policydir
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// A Dir is safe for concurrent use.
+type Dir struct {
+	path string
+	// Vet may refuse a file that was read.
+	Vet func(path string) error
+	// Changed gets each new good version, and Fault each bad one, once.
+	Changed func(*policy.Policy)
+	Fault   func(error)
+
+	mu     sync.Mutex
+	files  map[string]*file
+	faults uint64
+}
+
+type file struct {
+	good    []*policy.Policy
+	settled string // the version that was last taken or refused
+	pending string // a later one, seen once
+}
+
+// New returns a Dir that is empty until the first Scan.
+func New(path string) *Dir { return &Dir{path: path, files: map[string]*file{}} }
+
+// Get returns a policy by name, or else the names that there are.
+func (d *Dir) Get(name string) (*policy.Policy, []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var names []string
+	for _, f := range d.files {
+		for _, p := range f.good {
+			if names = append(names, p.Metadata.Name); p.Metadata.Name == name {
+				return p, nil
+			}
+		}
+	}
+	slices.Sort(names)
+	return nil, names
+}
+
+// Faults returns how many bad versions have been seen.
+func (d *Dir) Faults() uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.faults
+}
+
+// Scan reads the folder. With settle, a change counts only once two scans in a
+// row have seen it, since the first half of a file is often a valid policy.
+func (d *Dir) Scan(settle bool) error {
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return err
+	}
+	var changed []*policy.Policy
+	d.mu.Lock()
+	present := map[string]bool{}
+	for _, entry := range entries {
+		// A ConfigMap's own folders begin with a dot, as do editors' scratch files.
+		if name := entry.Name(); name[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
+			present[name] = true
+		}
+	}
+	maps.DeleteFunc(d.files, func(name string, f *file) bool {
+		if present[name] {
+			return false
+		}
+		gone := !settle || f.pending == "gone"
+		f.pending = "gone"
+		return gone
+	})
+	for _, name := range slices.Sorted(maps.Keys(present)) {
+		changed = append(changed, d.scanFile(name, settle)...)
+	}
+	d.mu.Unlock()
+	for _, p := range changed {
+		d.Changed(p)
+	}
+	return nil
+}
+
+var errBeingWritten = errors.New("a program has it open for writing")
+
+func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
+	if d.files[name] == nil {
+		d.files[name] = new(file)
+	}
+	f, path := d.files[name], filepath.Join(d.path, name)
+	content, err := d.read(path)
+	var policies []*policy.Policy
+	version := fmt.Sprint(sha256.Sum256(content), err)
+	seenBefore := f.pending == version
+	if f.pending = version; version == f.settled || settle && !seenBefore {
+		return nil
+	}
+	f.settled = version
+	if err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	} else if policies, _, err = policy.Parse(path, content); err == nil {
+		err = d.clash(name, policies)
+	}
+	if err != nil {
+		d.faults++
+		d.Fault(err)
+		return nil
+	}
+	f.good = policies
+	return policies
+}
+
+// clash refuses a policy whose name another file already gives.
+func (d *Dir) clash(name string, policies []*policy.Policy) error {
+	for otherName, other := range d.files {
+		for _, p := range policies {
+			if otherName != name && other.pending != "gone" &&
+				slices.ContainsFunc(other.good, func(o *policy.Policy) bool { return o.Metadata.Name == p.Metadata.Name }) {
+				return fmt.Errorf("%s: %s already has a policy named %q", filepath.Join(d.path, name), otherName, p.Metadata.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (d *Dir) read(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, errors.Unwrap(err)
+	} else if !info.Mode().IsRegular() {
+		return nil, errors.New("not a regular file")
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer f.Close()
+	content, err := io.ReadAll(io.LimitReader(f, policy.MaxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	// The kernel grants a read lease only while nobody can write. It is given
+	// back at once. Network file systems say the same of any file, so they go unasked.
+	var fs unix.Statfs_t
+	if unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type != unix.NFS_SUPER_MAGIC && uint32(fs.Type) != unix.SMB2_SUPER_MAGIC {
+		if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
+			return nil, errBeingWritten
+		}
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return content, d.Vet(path)
+}

@@ -1,0 +1,53 @@
+// Package resolvconf reads the node's resolver settings as the C library does.
+package resolvconf
+
+import (
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// Path is the node's file.
+const Path = "/etc/resolv.conf"
+
+// Config is what Seamwall needs of the file.
+type Config struct {
+	Servers []netip.Addr `json:"servers"`
+	Search  []string     `json:"search,omitempty"`
+}
+
+// Read returns the node's settings. With no file, they are the C library's defaults.
+func Read() Config {
+	text, _ := os.ReadFile(Path)
+	hostname, _ := os.Hostname()
+	return parse(string(text), hostname)
+}
+
+func parse(text, hostname string) Config {
+	var c Config
+	_, domain, _ := strings.Cut(hostname, ".")
+	search := []string{domain}
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(strings.ReplaceAll(line, ";", "#"), "#")
+		switch fields := strings.Fields(line); {
+		case len(fields) < 2:
+		case fields[0] == "nameserver":
+			if addr, err := netip.ParseAddr(fields[1]); err == nil {
+				c.Servers = append(c.Servers, addr.Unmap())
+			}
+		case fields[0] == "search", fields[0] == "domain":
+			search = fields[1:]
+		}
+	}
+	for _, domain := range search {
+		if name, err := policy.CanonicalName(domain); err == nil {
+			c.Search = append(c.Search, name)
+		}
+	}
+	if len(c.Servers) == 0 {
+		c.Servers = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+	}
+	return c
+}

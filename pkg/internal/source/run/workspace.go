@@ -1,0 +1,65 @@
+package run
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// defaultWorkspace returns the git work tree around dir, with its common folder
+// if that is elsewhere, or else dir. It runs no git, since an earlier task may
+// have written the configuration that git would obey.
+func defaultWorkspace(dir string) []string {
+	for top := dir; top != "/"; top = filepath.Dir(top) {
+		dotGit := filepath.Join(top, ".git")
+		if _, err := os.Lstat(filepath.Join(dotGit, "HEAD")); err == nil {
+			return []string{top}
+		}
+		own, isLink := strings.CutPrefix(firstLine(dotGit), "gitdir: ")
+		if !isLink {
+			continue
+		}
+		// A task can point .git anywhere, so the folder must point back, and be
+		// where git keeps those of its linked work trees.
+		own = locate(top, own)
+		common := filepath.Dir(filepath.Dir(own))
+		if own != "" && !within(own, top) && filepath.Base(filepath.Dir(own)) == "worktrees" &&
+			locate(own, firstLine(filepath.Join(own, "gitdir"))) == dotGit && locate(own, firstLine(filepath.Join(own, "commondir"))) == common {
+			return []string{top, common}
+		}
+		return []string{top}
+	}
+	return []string{dir}
+}
+
+// locate resolves a path from a folder, or returns "".
+func locate(from, path string) string {
+	if !filepath.IsAbs(path) {
+		path = from + "/" + path
+	}
+	resolved, _ := filepath.EvalSymlinks(path)
+	return resolved
+}
+
+// firstLine returns "" for anything but a regular file.
+func firstLine(path string) string {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	content, _ := io.ReadAll(io.LimitReader(f, unix.PathMax))
+	line, _, _ := strings.Cut(string(content), "\n")
+	return strings.TrimSuffix(line, "\r")
+}
+
+// within reports whether path is dir or below it.
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}

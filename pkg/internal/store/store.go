@@ -1,0 +1,142 @@
+// Package store keeps what must outlast the daemon and is not in the kernel.
+package store
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+const formatVersion = "1"
+
+var (
+	metaBucket    = []byte("meta")
+	liveBucket    = []byte("tasks")   // by key
+	writersBucket = []byte("writers") // ended tasks whose marks remain, by key
+)
+
+// A Task is the record of one task.
+type Task struct {
+	Key          uint32            `json:"key"`
+	ID           string            `json:"id"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Policy       *policy.Policy    `json:"policy"`
+	PolicyDigest string            `json:"policyDigest"`
+	Follows      bool              `json:"follows,omitempty"` // the policy of its name in --policy-dir
+	DNS          resolvconf.Config `json:"dns"`
+	Started      time.Time         `json:"started"`
+
+	// These hold only within one boot.
+	BootID      string `json:"bootId"`
+	StartedBoot uint64 `json:"startedBoot"` // nanoseconds on the boot clock
+	OwnerPID    int32  `json:"ownerPid"`
+	OwnerBirth  string `json:"ownerBirth"` // tells the owner from a later process with its pid
+}
+
+// Store is the open database.
+type Store struct{ db *bolt.DB }
+
+// Open opens the store, which it creates if need be.
+func Open(path string) (*Store, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	err = db.Update(func(tx *bolt.Tx) error {
+		for _, name := range [][]byte{metaBucket, liveBucket, writersBucket} {
+			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+				return err
+			}
+		}
+		meta := tx.Bucket(metaBucket)
+		if found := meta.Get([]byte("version")); found != nil && string(found) != formatVersion {
+			return fmt.Errorf("%s has format %s, from a later release; this one reads format %s", path, found, formatVersion)
+		}
+		return meta.Put([]byte("version"), []byte(formatVersion))
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &Store{db}, nil
+}
+
+// Close closes the store.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Add stores a live task under the next key that is usable. No key is given twice.
+func (s *Store) Add(t *Task, usable func(key uint32) bool) error {
+	return s.db.Update(func(tx *bolt.Tx) error {
+		for t.Key = 0; t.Key == 0 || !usable(t.Key); {
+			next, err := tx.Bucket(liveBucket).NextSequence()
+			if err != nil {
+				return err
+			}
+			t.Key = uint32(next)
+		}
+		return put(tx.Bucket(liveBucket), t)
+	})
+}
+
+// Update rewrites a live task.
+func (s *Store) Update(t *Task) error {
+	return s.db.Update(func(tx *bolt.Tx) error { return put(tx.Bucket(liveBucket), t) })
+}
+
+// End removes a live task. A writer is remembered, without its rules, so that
+// its marks can be explained.
+func (s *Store) End(t Task, writer bool) error {
+	return s.db.Update(func(tx *bolt.Tx) error {
+		if err := tx.Bucket(liveBucket).Delete(encodeKey(t.Key)); err != nil || !writer {
+			return err
+		}
+		t.Policy = policy.New(t.Policy.Metadata.Name)
+		return put(tx.Bucket(writersBucket), &t)
+	})
+}
+
+// Live returns the tasks that have not ended.
+func (s *Store) Live() (tasks []*Task, err error) {
+	err = s.db.View(func(tx *bolt.Tx) error {
+		return tx.Bucket(liveBucket).ForEach(func(_, value []byte) error {
+			tasks = append(tasks, new(Task))
+			return json.Unmarshal(value, tasks[len(tasks)-1])
+		})
+	})
+	return tasks, err
+}
+
+// Writer returns an ended task that marked files.
+func (s *Store) Writer(key uint32) (t *Task, found bool) {
+	err := s.db.View(func(tx *bolt.Tx) error { return json.Unmarshal(tx.Bucket(writersBucket).Get(encodeKey(key)), &t) })
+	return t, err == nil
+}
+
+// ForgetWriters is for when the kernel's marks are gone. It returns how many there were.
+func (s *Store) ForgetWriters() (n int, err error) {
+	err = s.db.Update(func(tx *bolt.Tx) error {
+		n = tx.Bucket(writersBucket).Stats().KeyN
+		if err := tx.DeleteBucket(writersBucket); err != nil {
+			return err
+		}
+		_, err := tx.CreateBucket(writersBucket)
+		return err
+	})
+	return n, err
+}
+
+func encodeKey(key uint32) []byte { return binary.BigEndian.AppendUint32(nil, key) }
+
+func put(b *bolt.Bucket, t *Task) error {
+	value, err := json.Marshal(t)
+	if err != nil {
+		return err
+	}
+	return b.Put(encodeKey(t.Key), value)
+}

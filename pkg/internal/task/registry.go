@@ -1,0 +1,313 @@
+// Package task keeps the live tasks, and takes each through its life.
+package task
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// linger is how long an ended task's rules stay, so that what it wrote to a
+// socket just before it exited is still delivered.
+const linger = 5 * time.Second
+
+// Parts are what a Registry works with.
+type Parts struct {
+	Cgroup  string // under which tasks are made
+	Kernel  *kernel.Kernel
+	Egress  *egress.Engine
+	Handoff *kernel.Handoff // nil if its programs did not load
+	Store   *store.Store
+	Log     *eventlog.Log
+	Folder  *eventlog.Folder
+}
+
+// A Registry is safe for concurrent use.
+type Registry struct {
+	Parts
+	bootID string
+	stop   chan struct{}
+	work   sync.WaitGroup
+
+	mu         sync.Mutex
+	byID       map[string]*task // live
+	bySlot     map[uint32]*task // live or lingering
+	namesErr   error
+	handoffErr error
+}
+
+// NewRegistry takes over the tasks that an earlier daemon left, and ends those
+// whose cgroups are gone.
+func NewRegistry(parts Parts) (*Registry, error) {
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	r := &Registry{
+		Parts: parts, bootID: strings.TrimSpace(string(bootID)), stop: make(chan struct{}),
+		byID: map[string]*task{}, bySlot: map[uint32]*task{},
+	}
+	records, err := r.Store.Live()
+	if err != nil {
+		return nil, err
+	}
+	cgroups := cgroup.Children(r.Cgroup)
+	survivors := map[uint32]*store.Task{}
+	for _, record := range records {
+		t := &task{registry: r, record: record, quiet: !idSyntax.MatchString(record.ID)}
+		if !t.quiet && record.BootID == r.bootID && slices.Contains(cgroups, t.cgroupPath()) {
+			survivors[record.Key] = record
+			cgroups = slices.DeleteFunc(cgroups, func(path string) bool { return path == t.cgroupPath() })
+			continue
+		}
+		t.log(event.Event{Kind: event.KindTask, Reason: event.ReasonEnded, Detail: "it did not outlast a reboot or a reset"})
+		err = errors.Join(err, r.Store.End(*record, !t.quiet && r.Handoff != nil && r.Handoff.Inherited))
+	}
+	for _, stray := range cgroups {
+		err = errors.Join(err, cgroup.Destroy(stray))
+	}
+	if err := errors.Join(err, r.Kernel.Sweep(func(key uint32) bool { return survivors[key] != nil })); err != nil {
+		return nil, err
+	}
+	for _, record := range survivors {
+		t := &task{registry: r, record: record}
+		if err := t.enforce(); err != nil {
+			return nil, fmt.Errorf("take over task %s: %w", record.ID, err)
+		}
+		r.byID[record.ID], r.bySlot[record.Key%r.Kernel.Slots()] = t, t
+	}
+	return r, nil
+}
+
+// Open starts the tasks' timers. It takes why the name checks or the handoff
+// guard do not work, if they do not, and holds every later task to that.
+func (r *Registry) Open(namesErr, handoffErr error) {
+	r.mu.Lock()
+	r.namesErr, r.handoffErr = namesErr, handoffErr
+	r.mu.Unlock()
+	for _, t := range r.live() {
+		t.reportGaps()
+		t.watch()
+	}
+}
+
+// Close stops watching the tasks, which stay enforced.
+func (r *Registry) Close() {
+	close(r.stop)
+	r.work.Wait()
+}
+
+// A Spec asks for a task.
+type Spec struct {
+	ID      string
+	Labels  map[string]string
+	Policy  *policy.Policy
+	Follows bool // the policy of its name, as Reload changes it
+	Owner   int32
+	DNS     resolvconf.Config
+
+	// For the self-test, which leaves no events and has no resolver.
+	Quiet    bool
+	Resolved map[string]netip.Addr
+}
+
+var idSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+
+func refusal(status int, format string, args ...any) error {
+	return &client.Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// Start makes a task. Its cgroup is empty and enforced when this returns.
+func (r *Registry) Start(spec Spec) (*client.Task, error) {
+	spec.ID = cmp.Or(spec.ID, "run-"+strings.ToLower(rand.Text()[:8]))
+	if !idSyntax.MatchString(spec.ID) && !spec.Quiet {
+		return nil, refusal(http.StatusBadRequest, "%.140q cannot name a task (use up to 128 letters, digits, dots, hyphens and underscores)", spec.ID)
+	}
+	if size := len(fmt.Sprint(spec.Labels)); size > 4096 {
+		return nil, refusal(http.StatusBadRequest, "the labels are over the limit of 4 KiB")
+	}
+	p, err := r.admit(spec.Policy)
+	if err != nil {
+		return nil, err
+	}
+	birth, err := birthOf(spec.Owner)
+	if err != nil {
+		return nil, fmt.Errorf("find the calling process: %w", err)
+	}
+	t := &task{registry: r, quiet: spec.Quiet, record: &store.Task{
+		ID: spec.ID, Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
+		Started: time.Now().UTC(), BootID: r.bootID, StartedBoot: kernel.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
+	}}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := r.add(t); err != nil {
+		return nil, err
+	}
+	if err = cgroup.Make(t.cgroupPath()); err == nil {
+		err = t.enforce()
+	}
+	for name, addr := range spec.Resolved {
+		if err == nil {
+			err = t.guard.Learn(name, addr)
+		}
+	}
+	if err != nil {
+		t.ended = true
+		r.unlist(t)
+		return nil, errors.Join(err, cgroup.Destroy(t.cgroupPath()), r.Store.End(*t.record, false), t.release())
+	}
+	t.seq = t.log(event.Event{Kind: event.KindTask, Reason: event.ReasonStarted})
+	t.reportGaps()
+	if !t.quiet {
+		t.watch()
+	}
+	return t.describe(), nil
+}
+
+// admit returns the canonical form of a policy that this kernel can enforce.
+func (r *Registry) admit(p *policy.Policy) (*policy.Policy, error) {
+	p, err := p.Canonical()
+	if err != nil {
+		return nil, refusal(http.StatusBadRequest, "%v", err)
+	}
+	namesErr, handoffErr := r.faults()
+	if handoffErr != nil && p.Spec.RequiresHandoff() {
+		return nil, refusal(http.StatusConflict, "policy %q requires the handoff guard, but %v", p.Metadata.Name, handoffErr)
+	}
+	hasNames := func(rule policy.Rule) bool {
+		return rule.Preset != "" || slices.ContainsFunc(rule.To, func(to policy.Destination) bool { return to.Name != "" })
+	}
+	if namesErr != nil && p.Spec.Mode != policy.Audit && slices.ContainsFunc(p.Spec.Egress.Allow, hasNames) {
+		return nil, refusal(http.StatusConflict, "policy %q allows names, which cannot be checked here: %v", p.Metadata.Name, namesErr)
+	}
+	return p, nil
+}
+
+func (r *Registry) faults() (namesErr, handoffErr error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.namesErr, r.handoffErr
+}
+
+func (r *Registry) add(t *task) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slots := r.Kernel.Slots()
+	if r.byID[t.record.ID] != nil {
+		return refusal(http.StatusConflict, "a task named %s is already running", t.record.ID)
+	}
+	if len(r.bySlot) >= int(slots) {
+		return refusal(http.StatusConflict, "the node is at its limit of %d tasks", slots)
+	}
+	if err := r.Store.Add(t.record, func(key uint32) bool { return r.bySlot[key%slots] == nil }); err != nil {
+		return fmt.Errorf("store the task: %w", err)
+	}
+	r.byID[t.record.ID], r.bySlot[t.record.Key%slots] = t, t
+	return nil
+}
+
+func (r *Registry) unlist(t *task) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byID, t.record.ID)
+}
+
+func (r *Registry) live() []*task {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.byID))
+}
+
+// with runs change on a live task, which nothing else changes meanwhile.
+func (r *Registry) with(id string, change func(*task) error) (*client.Task, error) {
+	r.mu.Lock()
+	t := r.byID[id]
+	r.mu.Unlock()
+	if t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+	}
+	if t == nil || t.ended {
+		return nil, refusal(http.StatusNotFound, "no task named %.140q is running", id)
+	}
+	if err := change(t); err != nil {
+		return nil, err
+	}
+	return t.describe(), nil
+}
+
+// End kills a task's processes and logs all that it has done.
+func (r *Registry) End(id string) (*client.Task, error) {
+	return r.with(id, func(t *task) error { return t.end("") })
+}
+
+// SetPolicy gives a live task a new policy.
+func (r *Registry) SetPolicy(id string, p *policy.Policy, actor *event.Actor) (*client.Task, error) {
+	return r.with(id, func(t *task) error { return t.setPolicy(p, false, actor) })
+}
+
+// Reload gives a policy to the tasks that follow its name.
+func (r *Registry) Reload(p *policy.Policy) {
+	digest := p.Digest()
+	for _, t := range r.live() {
+		t.mu.Lock()
+		if record := t.record; !t.ended && record.Follows && record.Policy.Metadata.Name == p.Metadata.Name && record.PolicyDigest != digest {
+			if err := t.setPolicy(p, true, nil); err != nil {
+				slog.Error("reload a policy", "task", record.ID, "error", err)
+				t.log(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Detail: err.Error()})
+			}
+		}
+		t.mu.Unlock()
+	}
+}
+
+// List returns the live tasks, oldest first.
+func (r *Registry) List() []client.Task {
+	list := []client.Task{}
+	for _, t := range r.live() {
+		t.mu.Lock()
+		if !t.ended {
+			list = append(list, *t.describe())
+		}
+		t.mu.Unlock()
+	}
+	slices.SortFunc(list, func(a, b client.Task) int { return a.Started.Compare(b.Started) })
+	return list
+}
+
+// Writer names the task with a key, live or ended. It returns nil if there is none.
+func (r *Registry) Writer(key uint32) *event.Task {
+	r.mu.Lock()
+	t := r.bySlot[key%r.Kernel.Slots()]
+	r.mu.Unlock()
+	if t != nil {
+		if subject := t.subject.Load(); subject != nil && subject.key == key {
+			return subject.Task
+		}
+	}
+	if record, ok := r.Store.Writer(key); ok {
+		return subjectOf(record)
+	}
+	return nil
+}
