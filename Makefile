@@ -1,0 +1,64 @@
+# Each target installs what it lacks, and calls sudo where it needs root.
+
+export CGO_ENABLED := 0
+export GOTOOLCHAIN := auto
+export PATH := $(CURDIR)/bin/tools:$(PATH)
+export SEAMWALL_TEST_BIN := $(CURDIR)/bin
+
+GO := bin/tools/go
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo env) "PATH=$$PATH" SEAMWALL_TEST_BIN=$(SEAMWALL_TEST_BIN)
+ROOT_TEST = $(GO) test -count=1 -exec '$(subst $$PATH,$(PATH),$(AS_ROOT)) $(1)'
+LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+IN_GUESTS := ./pkg/internal/egress ./tests/egress ./tests/commands ./tests/handoff
+FUZZTIME ?= 30s
+
+.PHONY: build demo test test-host test-guests bench soak fuzz lint generate check-generated
+
+build: ## bin/seamwall
+	@scripts/setup build
+	$(GO) build -o bin/ ./cmd/seamwall ./tests/probe
+
+demo: build ## show it at work, against servers of its own
+	@scripts/setup demo
+	$(GO) build -o bin/ ./demo
+	@$(AS_ROOT) bin/demo bin
+
+test: test-host test-guests ## every test
+
+test-host: build ## on the running kernel
+	@scripts/setup demo test
+	$(call ROOT_TEST) -timeout 20m ./...
+
+test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf LSM
+	@scripts/setup demo test
+	$(GO) run ./vmtests $(IN_GUESTS)
+	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -run Announced ./tests/commands
+
+bench: build ## what enforcement costs
+	@scripts/setup demo
+	$(call ROOT_TEST) -run '^$$' -bench . -benchtime 900x ./tests/bench
+
+soak: build fuzz ## the long cases at full size, with the race detector in the daemon
+	@scripts/setup demo test
+	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/seamwall ./tests/probe
+	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress
+
+fuzz: build ## each parser for FUZZTIME
+	@grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' pkg | while IFS=' ' read -r file name; do \
+		$(GO) test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
+
+lint: build ## golangci-lint and go vet, and a build for each architecture
+	$(GO) vet -tags guest ./...
+	$(GO) run $(LINT) run
+	GOARCH=arm64 $(GO) vet -tags guest ./...
+	$(GO) mod tidy -diff
+
+# The committed objects are reproducible with Debian 12's clang 19 and headers.
+generate: ## compile bpf/ into pkg/internal/kernel
+	@scripts/setup generate
+	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 \
+	BPF2GO_CFLAGS="-O2 -g -Wall -Werror -mcpu=v3 -idirafter /usr/include/$$(gcc -dumpmachine)" \
+	$(GO) generate ./pkg/internal/kernel
+
+check-generated: generate ## fail if the committed objects are not those of bpf/
+	git diff --exit-code --stat -- 'pkg/internal/kernel/*_bpfel.*'

@@ -1,0 +1,113 @@
+//go:build guest
+
+package handoff
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	h "github.com/seamwall/seamwall/tests/harness"
+)
+
+func TestTaskBuildsAndRunsItsOwnCode(t *testing.T) {
+	dir := h.Folder(t)
+	run := task(t, dir, `
+		echo 'int f(void) { return 0; }' | gcc -shared -xc - -o libf.so
+		echo 'int f(void); int main(void) { return f(); }' | gcc -xc - -L. -lf -o main
+		LD_LIBRARY_PATH=. ./main
+		`+python+`'
+import _socket as s
+server = s.socket(s.AF_UNIX); server.bind("own.sock"); server.listen(); s.socket(s.AF_UNIX).connect("own.sock")'
+		`+plant("script")+"./script; rm ran")
+	task(t, dir, "LD_LIBRARY_PATH=. ./main") // and so does the next task there
+	host(t, dir, "cat script >/dev/null; grep -q ran <script; cp main copy; tar cf /dev/null main libf.so").Want(t, 0)
+	run.WantSilence(t)
+	wantRefused(t, dir, "./script")
+}
+
+func inode(t *testing.T, path string) uint64 {
+	t.Helper()
+	info, err := os.Stat(path)
+	h.Must(t, err)
+	return info.Sys().(*syscall.Stat_t).Ino
+}
+
+func TestReusedInodeNumberIsNotMarked(t *testing.T) {
+	dir := mount(t, "ext4")
+	task(t, dir, plant("first"))
+	number := inode(t, dir+"/first")
+	host(t, dir, "rm first; "+plant("second")).Want(t, 0)
+	if inode(t, dir+"/second") != number {
+		t.Fatal("the number was not reused, so this shows nothing")
+	}
+	wantRuns(t, dir, "./second")
+}
+
+func TestBtrfsSubvolumesAreApart(t *testing.T) {
+	dir := mount(t, "btrfs")
+	// Subvolumes can be told apart only if btrfs was loaded before the programs.
+	task(t, dir, plant("early"))
+	wantRefused(t, dir, "./early")
+	h.Shared.Kill(t)
+	h.Shared.Start(t)
+	wantRefused(t, dir, "./early")
+
+	// A snapshot shares the inode's generation as well as its number.
+	root(t, dir, "btrfs -q subvolume create a; "+plant("a/script")+"chown -R 65534 a; btrfs -q subvolume snapshot a b")
+	task(t, dir+"/a", "echo >>script")
+	if inode(t, dir+"/a/script") != inode(t, dir+"/b/script") {
+		t.Fatal("the numbers differ, so this shows nothing")
+	}
+	wantRefused(t, dir+"/a", "./script")
+	wantRuns(t, dir+"/b", "./script")
+
+	// A mark from before then is not held against a file that came later.
+	root(t, dir, "btrfs -q subvolume create c; sync; "+plant("c/script")+"chown -R 65534 c")
+	wantRuns(t, dir+"/c", "./script")
+}
+
+func TestFailedChangesMarkNothing(t *testing.T) {
+	dir := mount(t, "ext4")
+	files := []string{"roots/data", "roots/tool", "sticky/tool", "immutable", "readonly/mine", "pinned", "mine", "target", "writable-by-all"}
+	root(t, dir, fmt.Sprintf(`
+		mkdir roots sticky readonly full; chmod 1777 sticky; touch full/x
+		for f in %s; do echo x >$f; done; chmod +x roots/tool sticky/tool; chmod 666 writable-by-all
+		chown -R 65534 immutable readonly pinned mine target; chattr +i immutable; mkfifo -m 666 pipe`, strings.Join(files, " ")))
+	run := task(t, dir, python+`'
+import ctypes, os
+libc = ctypes.CDLL(None)
+def fails(call, *args):
+    try: call(*args)
+    except OSError: return
+    raise SystemExit(f"{call.__name__}{args} worked")
+for path in "roots/data", "roots/tool", "sticky/tool", "immutable", "readonly/mine", "pinned", "/usr/bin/true":
+    fails(os.open, path, os.O_WRONLY); fails(os.open, path, os.O_RDONLY | os.O_TRUNC)
+    fails(os.chmod, path, 0o777); fails(os.truncate, path, 0)
+    fails(os.link, path, "link"); fails(os.rename, path, "renamed")
+fails(os.chmod, "writable-by-all", 0o777)
+fails(os.rename, "mine", "full"); fails(os.rename, "mine", "pinned"); fails(os.rename, "mine", "/tmp/x"); fails(os.link, "mine", "target")
+fails(os.truncate, "mine", 1 << 60)
+assert libc.renameat2(-100, b"mine", -100, b"pinned", 2) == -1
+for path in "/dev/null", "pipe", "/proc/self/comm": os.write(os.open(path, os.O_RDWR), b"x")
+'`, "--ro", "readonly", "--ro", "pinned")
+	for _, file := range files {
+		if marked(t, dir+"/"+file) {
+			t.Errorf("%s is marked", file)
+		}
+	}
+	if marked(t, "/usr/bin/true") {
+		t.Error("/usr/bin/true is marked")
+	}
+	run.WantSilence(t)
+
+	if result := h.Shared.Run(t, dir, "sh", "-c", "echo >/dev/null; echo x >/proc/self/comm; echo x 1<>pipe; echo >/tmp/private; echo >gone; rm gone").Finish(t); strings.Contains(result.Stderr, "wrote") {
+		t.Errorf("something was marked: %s", result)
+	}
+	h.Shared.Run(t, dir, "chmod", "+x", "mine").Finish(t).Want(t, 0, "wrote 1 file")
+	if !marked(t, dir+"/mine") {
+		t.Error("the control is not marked")
+	}
+}

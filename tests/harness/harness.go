@@ -1,0 +1,293 @@
+// Package harness runs the seamwall binary in a test bed, as a user would.
+package harness
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/tests/bed"
+)
+
+// Patience bounds every wait. It is spent only by a test that fails.
+const Patience = 90 * time.Second
+
+// User is whom commands run as, as if that user had called sudo.
+const User = 65534
+
+// What Main sets up for a package's tests.
+var (
+	Bed    *bed.Bed
+	Shared *Daemon
+	// Public is a folder that every task can read. It holds seamwall and probe.
+	Public string
+)
+
+// Main is a TestMain.
+func Main(m *testing.M) {
+	bed.Enter()
+	status, err := run(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+func run(m *testing.M) (status int, err error) {
+	if Bed, err = bed.New(); err != nil {
+		return 0, err
+	}
+	defer Bed.Close()
+	Public = filepath.Dir(Bed.Web.CertFile)
+	install := exec.Command("go", "build", "-o", Public, "github.com/seamwall/seamwall/cmd/seamwall", "github.com/seamwall/seamwall/tests/probe")
+	if dir := os.Getenv("SEAMWALL_TEST_BIN"); dir != "" {
+		install = exec.Command("cp", dir+"/seamwall", dir+"/probe", Public)
+	}
+	if output, err := install.CombinedOutput(); err != nil {
+		return 0, fmt.Errorf("%w: %s", err, output)
+	}
+	Shared = newDaemon(nil)
+	defer func() { err = errors.Join(err, Shared.reset()) }()
+	if err := Shared.start(); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
+
+// A Daemon is one instance of Seamwall.
+type Daemon struct {
+	*client.Client
+	State   string
+	flags   []string
+	process *exec.Cmd
+	exited  chan struct{}
+}
+
+var counter atomic.Int32
+
+func unique(prefix string) string { return fmt.Sprint(prefix, counter.Add(1)) }
+
+func newDaemon(flags []string) *Daemon {
+	d := &Daemon{State: filepath.Join(Bed.Dir, unique("state")), flags: flags}
+	d.Client, _ = client.New(d.State)
+	return d
+}
+
+// NewDaemon returns an instance that is not running yet, and is reset after the test.
+func NewDaemon(t testing.TB, flags ...string) *Daemon {
+	d := newDaemon(flags)
+	t.Cleanup(func() { Must(t, d.reset()) })
+	return d
+}
+
+// Start runs the daemon, and waits until it answers.
+func (d *Daemon) Start(t testing.TB) *Daemon {
+	t.Helper()
+	Must(t, d.start())
+	return d
+}
+
+func (d *Daemon) start() error {
+	log, err := os.OpenFile(d.State+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	process, exited := d.Command(append([]string{"daemon"}, d.flags...)...), make(chan struct{})
+	process.Stderr = log
+	if err := process.Start(); err != nil {
+		return err
+	}
+	d.process, d.exited = process, exited
+	go func() {
+		_ = process.Wait()
+		close(exited)
+	}()
+	for giveUp := time.After(Patience); ; {
+		if _, err := d.Status(context.Background()); err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+			continue
+		case <-exited:
+		case <-giveUp:
+		}
+		return fmt.Errorf("the daemon did not start:\n%s", d.stderr())
+	}
+}
+
+// Log returns the events of all tasks, and of none.
+func (d *Daemon) Log() Logged { return Logged{daemon: d} }
+
+func (d *Daemon) stderr() string {
+	log, _ := os.ReadFile(d.State + ".log")
+	return string(log)
+}
+
+// PID returns the daemon's process id.
+func (d *Daemon) PID() int { return d.process.Process.Pid }
+
+// Kill ends the daemon with SIGKILL. The shared one is back after the test.
+func (d *Daemon) Kill(t testing.TB) {
+	t.Helper()
+	Must(t, unix.Kill(d.PID(), unix.SIGKILL))
+	<-d.exited
+	t.Cleanup(func() {
+		select {
+		case <-d.exited:
+			d.Start(t)
+		default:
+		}
+	})
+}
+
+func (d *Daemon) reset() error {
+	if output, err := d.Command("reset").CombinedOutput(); err != nil {
+		return fmt.Errorf("reset: %w: %s", err, output)
+	}
+	for line := range strings.Lines(d.stderr()) {
+		if strings.Contains(line, "ERROR") && !strings.Contains(line, "bad policy") || strings.HasPrefix(line, "panic") || strings.Contains(line, "DATA RACE") {
+			return fmt.Errorf("the daemon logged a fault:\n%s", d.stderr())
+		}
+	}
+	return nil
+}
+
+// Command returns a call of seamwall on this instance, as sudo would make it.
+func (d *Daemon) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(Public+"/seamwall", args...)
+	cmd.Dir, cmd.WaitDelay = Bed.Dir, time.Second
+	cmd.Env = []string{
+		"PATH=" + Public + ":/usr/bin:/bin:/usr/sbin:/sbin:" + os.Getenv("PATH"), "SEAMWALL_STATE_DIR=" + d.State,
+		fmt.Sprint("SUDO_UID=", User), fmt.Sprint("SUDO_GID=", User), "SUDO_HOME=/tmp",
+		"SSL_CERT_FILE=" + Bed.Web.CertFile, "CURL_CA_BUNDLE=" + Bed.Web.CertFile, "GIT_SSL_CAINFO=" + Bed.Web.CertFile,
+	}
+	return cmd
+}
+
+// A Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Status         int
+}
+
+func (r Result) String() string {
+	return fmt.Sprintf("status %d\nstdout: %s\nstderr: %s", r.Status, r.Stdout, r.Stderr)
+}
+
+// Finish runs a command to its end.
+func Finish(t testing.TB, cmd *exec.Cmd) Result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	Must(t, cmd.Start())
+	defer time.AfterFunc(2*Patience, func() { _ = cmd.Process.Kill() }).Stop()
+	_ = cmd.Wait()
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// Want checks the status, and that each of the texts was printed.
+func (r Result) Want(t testing.TB, status int, texts ...string) Result {
+	t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(r.Stdout+r.Stderr, text) {
+			t.Fatalf("want %q in\n%s", text, r)
+		}
+	}
+	if r.Status != status {
+		t.Fatalf("want status %d, got %s", status, r)
+	}
+	return r
+}
+
+// Call runs seamwall to its end.
+func (d *Daemon) Call(t testing.TB, args ...string) Result {
+	t.Helper()
+	return Finish(t, d.Command(args...))
+}
+
+// Folder returns a new folder that User owns.
+func Folder(t testing.TB) string {
+	t.Helper()
+	dir := filepath.Join(Bed.Dir, unique("work"))
+	Must(t, os.Mkdir(dir, 0o755), os.Chown(dir, User, User))
+	return dir
+}
+
+// PolicyFile writes a policy from its spec, and returns the path.
+func PolicyFile(t testing.TB, spec string) string {
+	t.Helper()
+	path := filepath.Join(Bed.Dir, unique("policy")+".yaml")
+	Must(t, os.WriteFile(path, []byte("spec: "+spec), 0o644))
+	return path
+}
+
+// A Run is a call of `seamwall run` that has not been made yet.
+type Run struct {
+	*exec.Cmd
+	Logged
+}
+
+// Run prepares a task in a workspace, which is a new one if dir is "".
+func (d *Daemon) Run(t testing.TB, dir string, args ...string) Run {
+	t.Helper()
+	id, flags := unique("t"), []string{"--ro", Public}
+	if strings.Contains(strings.Join(args, " "), "--isolation none") {
+		flags = nil
+	}
+	cmd := d.Command(append(append([]string{"run", "--task", id}, flags...), args...)...)
+	if cmd.Dir = dir; dir == "" {
+		cmd.Dir = Folder(t)
+	}
+	return Run{cmd, Logged{d, id}}
+}
+
+// Finish runs the task to its end.
+func (r Run) Finish(t testing.TB) Result {
+	t.Helper()
+	return Finish(t, r.Cmd)
+}
+
+// Eventually waits for a check to pass.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience / 3); ; time.Sleep(25 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+	}
+}
+
+// Must ends the test if there is an error.
+func Must(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Size picks how often to repeat something: less in a guest, and most under `make soak`.
+func Size(guest, normal, soak int) int {
+	switch {
+	case testing.Short():
+		return guest
+	case os.Getenv("SEAMWALL_SOAK") != "":
+		return soak
+	}
+	return normal
+}

@@ -1,0 +1,76 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// WorkDir is where a guest sees Options.Share.
+const WorkDir = "/run/work"
+
+// Options describe one boot.
+type Options struct {
+	Share   string    // a host folder that the guest sees, read-only, as WorkDir
+	Script  string    // shell text, run as root in WorkDir
+	Cmdline string    // added to the kernel's command line
+	Output  io.Writer // the guest's console
+}
+
+// Run boots the kernel, runs the script and returns its exit status. The guest
+// has no network device, and can change nothing on the host.
+func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
+	scratch, err := os.MkdirTemp("", "seamwall-vm-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(scratch)
+
+	image, err := k.image()
+	if err != nil {
+		return 0, err
+	}
+	initrd, err := k.writeInitrd(ctx, scratch)
+	if err != nil {
+		return 0, err
+	}
+	script := "export HOME=/tmp PATH=/usr/sbin:/usr/bin:/sbin:/bin\ncd " + WorkDir + "\n" + opts.Script + "\n"
+	if err := os.WriteFile(filepath.Join(opts.Share, "command"), []byte(script), 0o644); err != nil {
+		return 0, err
+	}
+
+	statusFile := filepath.Join(scratch, "status")
+	// Emulation is the default because it works everywhere, nested or not.
+	accel := []string{"-accel", "tcg", "-cpu", "qemu64"}
+	if os.Getenv("VMTEST_KVM") != "" {
+		accel = []string{"-accel", "kvm", "-cpu", "host"}
+	}
+	args := append(accel, "-m", "2048", "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
+		"-serial", "stdio", "-serial", "file:"+statusFile, "-kernel", image, "-initrd", initrd,
+		"-append", "console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off "+opts.Cmdline)
+	for tag, path := range map[string]string{"root": "/", "kernel": k.dir, "work": opts.Share} {
+		args = append(args, "-virtfs", fmt.Sprintf("local,path=%s,mount_tag=%s,security_model=none,readonly=on,multidevs=remap",
+			strings.ReplaceAll(path, ",", ",,"), tag))
+	}
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", args...)
+	qemu.Stdout, qemu.Stderr = opts.Output, opts.Output
+	if err := qemu.Run(); err != nil {
+		return 0, fmt.Errorf("qemu: %w", errors.Join(ctx.Err(), err))
+	}
+
+	text, err := os.ReadFile(statusFile)
+	if err != nil {
+		return 0, err
+	}
+	status, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return 0, errors.New("the guest stopped before its command ended")
+	}
+	return status, nil
+}
