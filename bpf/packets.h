@@ -3,80 +3,10 @@
 // should have gone to the queue and did not is refused here.
 #pragma once
 
-#include <linux/ip.h>
-#include <linux/ipv6.h>
-#include <linux/tcp.h>
-
 #include "flow.h"
+#include "parse.h"
 
 #define LOOPBACK_IFINDEX 1
-#define UDP_HEADER 8
-
-struct packet {
-	struct peer from;
-	struct peer to;
-	__u32 seq;
-	__u32 payload;
-	__u8 refusal; // set if it is not plain TCP or UDP
-	__u8 syn;
-	__u8 rst;
-};
-
-__noinline int parse(struct __sk_buff *skb, struct packet *p)
-{
-	__u32 header = sizeof(struct ipv6hdr);
-	bool options;
-
-	if (!p)
-		return 0;
-	p->refusal = REASON_PROTOCOL;
-	if (skb->protocol == bpf_htons(0x0800)) {
-		struct iphdr ip;
-
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
-			return 0;
-		p->from = (struct peer){ mapped(ip.saddr), 0, ip.protocol };
-		p->to = (struct peer){ mapped(ip.daddr), 0, ip.protocol };
-		header = ip.ihl * 4;
-		options = ip.ihl != 5;
-	} else {
-		struct ipv6hdr ip;
-
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
-			return 0;
-		__builtin_memcpy(&p->from.addr, &ip.saddr, sizeof(p->from.addr));
-		__builtin_memcpy(&p->to.addr, &ip.daddr, sizeof(p->to.addr));
-		// BIG TCP adds a hop-by-hop header of the kernel's own, and leaves no length.
-		if (!ip.nexthdr && !ip.payload_len && skb->len > 0xffff) {
-			bpf_skb_load_bytes(skb, header, &ip.nexthdr, 1);
-			header += 8;
-		}
-		p->from.protocol = p->to.protocol = ip.nexthdr;
-		options = ip.nexthdr == 0 || ip.nexthdr == 43 || ip.nexthdr == 60;
-	}
-	// A source route would deliver the packet somewhere else first.
-	if (options) {
-		p->refusal = REASON_IP_OPTIONS;
-		return 0;
-	}
-
-	struct tcphdr tcp = {}; // UDP has its ports in the same place
-
-	if (p->to.protocol == IPPROTO_TCP && !bpf_skb_load_bytes(skb, header, &tcp, sizeof(tcp)))
-		header += tcp.doff * 4;
-	else if (p->to.protocol == IPPROTO_UDP && !bpf_skb_load_bytes(skb, header, &tcp, 4))
-		header += UDP_HEADER;
-	else
-		return 0;
-	p->from.port = bpf_ntohs(tcp.source);
-	p->to.port = bpf_ntohs(tcp.dest);
-	p->seq = bpf_ntohl(tcp.seq);
-	p->syn = tcp.syn && !tcp.ack;
-	p->rst = tcp.rst;
-	p->payload = skb->len - header;
-	p->refusal = REASON_NONE;
-	return 0;
-}
 
 // Has the daemon end a TCP connection, so that its program does not just hang.
 static __always_inline void cut(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow)
@@ -170,7 +100,7 @@ static __always_inline void classify_accepted(struct __sk_buff *skb, struct flow
 
 static __always_inline bool spend(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u32 bytes)
 {
-	if (bytes && (task->deadline | task->budget | task->rate)) {
+	if (bytes && is_limited(task)) {
 		__u8 reason = charge(task->key, bytes);
 		struct peer nobody = {};
 
@@ -257,10 +187,8 @@ static __always_inline bool send_udp(struct __sk_buff *skb, struct bpf_sock *sk,
 	       spend(skb, sk, flow, task, p->payload);
 }
 
-static __always_inline bool on_egress(struct __sk_buff *skb)
+static __always_inline bool on_egress(struct __sk_buff *skb, struct bpf_sock *sk, struct task *task)
 {
-	struct task *task = this_task();
-	struct bpf_sock *sk = skb->sk;
 	struct packet p = {};
 
 	parse(skb, &p);
@@ -282,11 +210,8 @@ static __always_inline bool on_egress(struct __sk_buff *skb)
 	return p.to.protocol == IPPROTO_TCP ? send_tcp(skb, sk, flow, task, &p) : send_udp(skb, sk, flow, task, &p);
 }
 
-static __always_inline bool on_ingress(struct __sk_buff *skb)
+static __always_inline bool on_ingress(struct __sk_buff *skb, struct bpf_sock *sk, struct task *task)
 {
-	struct task *task = this_task();
-	struct bpf_sock *sk = skb->sk;
-
 	if (sk)
 		sk = bpf_sk_fullsock(sk);
 	if (!task || !sk || sk->state == BPF_TCP_LISTEN)
@@ -316,14 +241,42 @@ static __always_inline bool on_ingress(struct __sk_buff *skb)
 	return true;
 }
 
+// Nearly every packet belongs to a TCP flow that is judged and needs no more
+// looking at. Returns such a flow, and the size of the packet's payload.
+static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct bpf_sock *sk, const struct task *task, int *payload)
+{
+	if (!task || !sk || skb->ifindex == LOOPBACK_IFINDEX || (*payload = tcp_payload(skb)) < 0)
+		return NULL;
+
+	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
+
+	return flow && flow->state == FLOW_OPEN && flow->ruleset == task->ruleset && !flow->scope ? flow : NULL;
+}
+
 SEC("cgroup_skb/egress")
 int sw_egress(struct __sk_buff *skb)
 {
-	return on_egress(skb) ? 1 : 0;
+	struct task *task = this_task();
+	struct bpf_sock *sk = skb->sk;
+	int payload = 0;
+	struct flow *flow = settled_flow(skb, sk, task, &payload);
+
+	if (!flow || (payload && is_limited(task)))
+		return on_egress(skb, sk, task) ? 1 : 0;
+	account(flow, &flow->sent, payload);
+	return 1;
 }
 
 SEC("cgroup_skb/ingress")
 int sw_ingress(struct __sk_buff *skb)
 {
-	return on_ingress(skb) ? 1 : 0;
+	struct task *task = this_task();
+	struct bpf_sock *sk = skb->sk;
+	int payload = 0;
+	struct flow *flow = settled_flow(skb, sk, task, &payload);
+
+	if (!flow)
+		return on_ingress(skb, sk, task) ? 1 : 0;
+	account(flow, &flow->received, payload);
+	return 1;
 }

@@ -201,6 +201,11 @@ __noinline int judge(__u32 ruleset, const struct peer *peer, struct verdict *ver
 	return 0;
 }
 
+static __always_inline bool is_limited(const struct task *task)
+{
+	return task->deadline | task->budget | task->rate;
+}
+
 // Returns why a task may start nothing new, or REASON_NONE.
 static __always_inline __u8 exhausted(const struct task *task)
 {

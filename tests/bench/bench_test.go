@@ -107,6 +107,8 @@ func acceptor(b *testing.B, port int) {
 func BenchmarkConnectAndClose(b *testing.B) {
 	const port = 7000
 	acceptor(b, port)
+	// In the bed's namespace only. Ports in TIME-WAIT would run out within a second.
+	h.Must(b, os.WriteFile("/proc/sys/net/ipv4/tcp_max_tw_buckets", []byte("0"), 0))
 	for _, f := range bed.Families {
 		b.Run("address/"+f.Name, func(b *testing.B) { compare(b, bed.At(f.OK, port), "connect", bed.At(f.OK, port), 100) })
 	}

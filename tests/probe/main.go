@@ -56,7 +56,6 @@ func serveSockets() error {
 	}
 }
 
-// connectAndClose ends with a reset, so that no port is left waiting.
 func connectAndClose(to netip.AddrPort) error {
 	family, addr := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
 	if to.Addr().Is4() {
@@ -69,7 +68,7 @@ func connectAndClose(to netip.AddrPort) error {
 	for err = unix.Connect(fd, addr); errors.Is(err, unix.EINTR); {
 		err = unix.Connect(fd, addr)
 	}
-	return errors.Join(err, unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}), unix.Close(fd))
+	return errors.Join(err, unix.Close(fd))
 }
 
 // bench reads lines of "work address count", and prints the nanoseconds that each took.
