@@ -71,7 +71,7 @@ func TestSpellingsOfOnePolicy(t *testing.T) {
 		"quoted port":         swap("[443]", `["443"]`),
 		"one value for list":  swap("[443]", "443", "[db.test]", "db.test"),
 		"repeats":             swap("[db.test]", "[db.test, DB.test]") + "      - {to: db.test, ports: 443}\n",
-		"no header":           clean[strings.Index(clean, "spec:"):],
+		"no header":           swap(header, "spec:\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := mustParse(t, source); !reflect.DeepEqual(got, want) || got.Digest() != want.Digest() {

@@ -218,10 +218,11 @@ func TestPolicyDirKeepsTheLastGoodVersion(t *testing.T) {
 	wantFaults := func(n uint64) {
 		t.Helper()
 		h.Eventually(t, func() error {
-			if status, err := daemon.Status(t.Context()); err != nil || status.PolicyFaults != n {
-				return fmt.Errorf("want %d faults, got %+v, %v", n, status, err)
+			status, err := daemon.Status(t.Context())
+			if err == nil && status.PolicyFaults != n {
+				err = fmt.Errorf("want %d faults, got %d", n, status.PolicyFaults)
 			}
-			return nil
+			return err
 		})
 	}
 	wantFaults(1)

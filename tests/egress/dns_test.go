@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os/exec"
@@ -335,10 +336,11 @@ func TestFlowOutlastsTTLAndGrace(t *testing.T) {
 	h.Must(t, get(open, "head.ok.test"))
 	h.Eventually(t, func() error {
 		conn, err := task.Dialer().Dial("tcp", address)
-		if err != nil {
+		if errors.Is(err, unix.EPERM) {
 			return nil
 		}
-		return fmt.Errorf("the address has not expired (%v)", conn.Close())
+		h.Must(t, err)
+		return errors.Join(errors.New("the address has not expired"), conn.Close())
 	})
 	wantRcode(t, exchange(t, task, "udp", bed.V4.Resolver, question("gone.cdn.test", dns.TypeA)), dns.RcodeNameError)
 	h.Must(t, get(open, "head.ok.test"))

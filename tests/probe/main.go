@@ -45,8 +45,10 @@ func serveSockets() error {
 			_ = unix.Close(int(binary.NativeEndian.Uint32(rights[unix.CmsgLen(0):])))
 		}
 		var request [3]int32
-		if binary.Read(os.Stdin, binary.NativeEndian, &request) != nil {
+		if err := binary.Read(os.Stdin, binary.NativeEndian, &request); errors.Is(err, io.EOF) {
 			return nil
+		} else if err != nil {
+			return err
 		}
 		fd, err := unix.Socket(int(request[0]), int(request[1]), int(request[2]))
 		errno, rights = 0, unix.UnixRights(fd)

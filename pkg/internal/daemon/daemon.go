@@ -105,7 +105,7 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
 	}
 	dir.Vet = func(path string) error {
-		if n.handoffErr != nil {
+		if guarded := n.handoffErr == nil; !guarded {
 			return nil
 		}
 		resolved, err := filepath.EvalSymlinks(path)

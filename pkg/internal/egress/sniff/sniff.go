@@ -22,6 +22,7 @@ var (
 
 const (
 	handshakeRecord = 22
+	majorVersion    = 3
 	clientHello     = 1
 	serverNameType  = 0
 )
@@ -33,7 +34,7 @@ func IsTLS(stream []byte) bool { return len(stream) > 0 && stream[0] == handshak
 func ServerName(stream []byte) (string, error) {
 	var handshake []byte
 	for records := cryptobyte.String(stream); ; {
-		if !bytes.HasPrefix([]byte{handshakeRecord, 3}, records[:min(len(records), 2)]) {
+		if len(records) > 0 && records[0] != handshakeRecord || len(records) > 1 && records[1] != majorVersion {
 			return "", ErrNoName
 		}
 		var fragment, body cryptobyte.String

@@ -33,7 +33,7 @@ func TestServerName(t *testing.T) {
 	if name, err := ServerName(hello); name != "ok.test" {
 		t.Fatalf("got %q, %v", name, err)
 	}
-	for size := range len(hello) {
+	for size := range hello {
 		if _, err := ServerName(hello[:size]); !errors.Is(err, ErrIncomplete) {
 			t.Fatalf("after %d bytes: %v", size, err)
 		}
