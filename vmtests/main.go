@@ -1,7 +1,7 @@
 // Vmtests runs the Go tests of the given packages in QEMU guests, once for
 // each supported kernel series. Tests built with the "guest" tag run only here.
 //
-//	go run ./vmtests [-kernels 6.1,6.12] [-run REGEXP] [-cmdline ARGS] PACKAGE...
+//	go run ./vmtests [-kernels 6.1,6.12] [-run REGEXP] [-cmdline ARGS] FOLDER...
 package main
 
 import (
@@ -77,10 +77,12 @@ func run(packages []string) error {
 
 // build puts the product and one test binary for each package into dir.
 func build(ctx context.Context, dir string, packages []string) error {
-	for _, args := range [][]string{
-		{"build", "-o", dir, "./cmd/seamwall", "./tests/probe"},
-		append([]string{"test", "-c", "-tags", "guest", "-o", dir}, packages...),
-	} {
+	steps := [][]string{{"build", "-o", dir, "./cmd/seamwall", "./tests/probe"}}
+	for _, pkg := range packages {
+		name := strings.ReplaceAll(filepath.Clean(pkg), "/", "-") + ".test"
+		steps = append(steps, []string{"test", "-c", "-tags", "guest", "-o", filepath.Join(dir, name), pkg})
+	}
+	for _, args := range steps {
 		cmd := exec.CommandContext(ctx, "go", args...)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH=amd64")
 		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr

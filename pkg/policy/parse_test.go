@@ -136,6 +136,7 @@ func TestErrorsGivePlaceAndFix(t *testing.T) {
 		{allowing("to: [*.ok.test]"), "8:14", "in quotes"},
 		{allowing("to:\n        - *.ok.test"), "9:11", "in quotes"},
 		{allowing("to: [[2001:db8::1]:443]"), "8:14", "quotes"},
+		{"```yaml\n" + header + "```\n", "1:1", "Markdown"},
 		{header + "\tmode: audit\n", "6:1", "tab"},
 		{allowing("to: [ok.test]\n        port: 443"), "9:9", `did you mean "ports"?`},
 		{allowing("to: [a.test]\n        to: [b.test]"), "9:9", "line 8"},

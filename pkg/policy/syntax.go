@@ -128,6 +128,7 @@ var (
 		pattern *regexp.Regexp
 		message string
 	}{
+		{regexp.MustCompile("^(```)"), "a Markdown fence was pasted with the policy (remove the lines with ```)"},
 		{regexp.MustCompile(`^ *(\t)`), "a tab is used as indentation (YAML takes only spaces)"},
 		{regexp.MustCompile(`(?:^|[\s\[,])(\*)(?:[.,:\]\s]|$)`), `an unquoted * starts a YAML alias (put the wildcard in quotes: "*.example.com")`},
 		{regexp.MustCompile(`(?:[\[,]\s*)(::)|(\[)[0-9a-fA-F:/]+\]:\d`), `an IPv6 address needs quotes here (write "[2001:db8::1]:443" or "::/0")`},
@@ -148,7 +149,7 @@ func explainSyntax(source string, err error) *Problem {
 	number := 0
 	for line := range strings.Lines(source) {
 		// YAML names the line where the enclosing block began, so the slip is there or later.
-		if number++; number < problem.Line || isJSON || len(line) > 4096 || !strings.ContainsAny(line, "\t*[") {
+		if number++; number < problem.Line || isJSON || len(line) > 4096 || !strings.ContainsAny(line, "\t*[`") {
 			continue
 		}
 		code := quotedOrAside.ReplaceAllStringFunc(line, func(s string) string { return strings.Repeat("x", len(s)) })
