@@ -24,7 +24,7 @@ int sw_create(struct bpf_sock *sk)
 		return refuse(task, &peer, 0, REASON_PROTOCOL, CURRENT_PROCESS) ? 1 : 0;
 	}
 
-	struct flow *flow = flow_of(sk);
+	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, CREATE);
 
 	if (flow) {
 		flow->key.task = task->key;
@@ -36,12 +36,15 @@ int sw_create(struct bpf_sock *sk)
 SEC("cgroup/sock_release")
 int sw_release(struct bpf_sock *sk)
 {
-	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
+	__u64 cookie = bpf_get_socket_cookie(sk);
+	struct flow *flow = flow_of(sk, cookie, 0);
 
 	if (flow) {
 		flow->released = 1;
 		flush(flow);
 	}
+	if (sk->state == BPF_TCP_CLOSE) // its connect() failed before it began
+		free_slot(cookie);
 	return 1;
 }
 
@@ -120,22 +123,30 @@ static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, str
 static __always_inline bool on_connect(struct bpf_sock_addr *ctx, bool ip6)
 {
 	struct task *task = this_task();
-	struct flow *flow = flow_of(ctx->sk);
 	struct peer peer = called_peer(ctx, ip6);
 	struct verdict verdict = {};
+	__u64 cookie = bpf_get_socket_cookie(ctx);
 
-	if (!task || !flow)
-		return task && task->audit;
+	if (!task)
+		return false;
 	// For a bound socket, the kernel's own idea of 0.0.0.0 is not loopback.
 	set_peer(ctx, ip6, &peer.addr, peer.port);
 	judge(task->ruleset, &peer, &verdict);
+	// Only storage can be found from the other end, as that of an own socket must.
+	if (peer.protocol == IPPROTO_TCP && allows(verdict.reason))
+		claim_slot(cookie);
+
+	struct flow *flow = flow_of(ctx->sk, cookie, CREATE);
+
+	if (!flow)
+		return task->audit;
 	if (peer.protocol == IPPROTO_TCP)
 		return connect_tcp(ctx, ip6, flow, task, &peer, &verdict);
 
 	// Connecting a UDP socket sends nothing, and resolvers do it to rank
 	// addresses. It is the first datagram that gets a verdict.
 	if (peer.port == DNS_PORT)
-		remember_owner(bpf_get_socket_cookie(ctx));
+		remember_owner(cookie);
 	if (peer.port == DNS_PORT || !allows(verdict.reason))
 		flow->faithful = 0;
 	begin(flow, task, &peer, FLOW_NEW);
@@ -145,7 +156,7 @@ static __always_inline bool on_connect(struct bpf_sock_addr *ctx, bool ip6)
 static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 {
 	struct task *task = this_task();
-	struct flow *flow = flow_of(ctx->sk);
+	struct flow *flow = bpf_sk_storage_get(&flows, ctx->sk, 0, CREATE);
 	struct peer peer = called_peer(ctx, ip6);
 	struct verdict verdict = {};
 
@@ -180,7 +191,7 @@ static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 // A relayed socket goes on naming the resolver that it was connected to.
 static __always_inline void on_getpeername(struct bpf_sock_addr *ctx, bool ip6)
 {
-	struct flow *flow = bpf_sk_storage_get(&flows, ctx->sk, 0, 0);
+	struct flow *flow = flow_of(ctx->sk, bpf_get_socket_cookie(ctx), 0);
 
 	// The task is looked up so that attaching this program makes its storage.
 	if (this_task() && flow && flow->state == FLOW_RELAY)

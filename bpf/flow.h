@@ -67,6 +67,16 @@ struct caller {
 	struct peer peer;
 };
 
+// Allocating storage for a socket is half of what a connection costs, so an
+// outgoing one takes the slot that its cookie points at, if that is free.
+struct slot {
+	__u64 cookie;
+	struct flow flow;
+};
+
+#define SLOTS (1 << 16)
+
+MAP(slots, ARRAY, __u32, struct slot, SLOTS, 0);
 MAP(flows, SK_STORAGE, int, struct flow, 0, BPF_F_NO_PREALLOC);
 MAP(hellos, HASH, struct hello_key, struct hello, 1 << 17, BPF_F_NO_PREALLOC);
 MAP(callers, LRU_HASH, struct caller, __u8, 1 << 14, 0);
@@ -79,9 +89,44 @@ static __always_inline struct task *this_task(void)
 	return find_task(*(__u32 *)bpf_get_local_storage(&attached, 0));
 }
 
-static __always_inline struct flow *flow_of(void *sk)
+static __always_inline __u32 coarse_seconds(void)
 {
-	return bpf_sk_storage_get(&flows, sk, 0, BPF_SK_STORAGE_GET_F_CREATE);
+	return bpf_ktime_get_coarse_ns() >> 30;
+}
+
+static __always_inline struct slot *slot_of(__u64 cookie)
+{
+	__u32 index = cookie % SLOTS;
+
+	return bpf_map_lookup_elem(&slots, &index);
+}
+
+#define CREATE BPF_SK_STORAGE_GET_F_CREATE
+
+static __always_inline struct flow *flow_of(void *sk, __u64 cookie, __u64 flags)
+{
+	struct slot *slot = slot_of(cookie);
+
+	return slot && slot->cookie == cookie ? &slot->flow : bpf_sk_storage_get(&flows, sk, 0, flags);
+}
+
+// A freed slot rests for a second, since a packet's program may still hold it.
+static __always_inline void claim_slot(__u64 cookie)
+{
+	struct slot *slot = slot_of(cookie);
+
+	if (slot && coarse_seconds() - slot->flow.flushed_at > 1 && !__sync_val_compare_and_swap(&slot->cookie, 0, cookie))
+		slot->flow = (struct flow){};
+}
+
+static __always_inline void free_slot(__u64 cookie)
+{
+	struct slot *slot = slot_of(cookie);
+
+	if (slot && slot->cookie == cookie) {
+		slot->flow.flushed_at = coarse_seconds();
+		__sync_lock_test_and_set(&slot->cookie, 0);
+	}
 }
 
 static __always_inline bool same_peer(const struct peer *a, const struct peer *b)
@@ -101,11 +146,6 @@ static __always_inline void socket_ends(struct bpf_sock *sk, struct peer *local,
 	}
 	local->addr = (struct addr){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
 	remote->addr = (struct addr){ { sk->dst_ip6[0], sk->dst_ip6[1], sk->dst_ip6[2], sk->dst_ip6[3] } };
-}
-
-static __always_inline __u32 coarse_seconds(void)
-{
-	return bpf_ktime_get_coarse_ns() >> 30;
 }
 
 static __always_inline void flush(struct flow *flow)

@@ -203,7 +203,7 @@ static __always_inline bool on_egress(struct __sk_buff *skb, struct bpf_sock *sk
 	if (sk && sk->state == BPF_TCP_LISTEN)
 		return true;
 
-	struct flow *flow = sk ? flow_of(sk) : NULL;
+	struct flow *flow = sk ? flow_of(sk, bpf_get_socket_cookie(skb), CREATE) : NULL;
 
 	if (!sk || !flow)
 		return refuse(task, &p.to, 0, REASON_QUOTA, 0);
@@ -217,7 +217,7 @@ static __always_inline bool on_ingress(struct __sk_buff *skb, struct bpf_sock *s
 	if (!task || !sk || sk->state == BPF_TCP_LISTEN)
 		return task;
 
-	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
+	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
 	struct packet p = {};
 
 	parse(skb, &p);
@@ -248,7 +248,7 @@ static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct b
 	if (!task || !sk || skb->ifindex == LOOPBACK_IFINDEX || (*payload = tcp_payload(skb)) < 0)
 		return NULL;
 
-	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
+	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
 
 	return flow && flow->state == FLOW_OPEN && flow->ruleset == task->ruleset && !flow->scope ? flow : NULL;
 }

@@ -38,7 +38,7 @@ static __always_inline void steer(struct bpf_sock_ops *ops, struct bpf_sock *sk,
 	__sync_fetch_and_add(&usage->hellos, 1);
 	flow->scope = key.scope;
 	flow->own_mark = sk->mark;
-	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG | BPF_SOCK_OPS_RTT_CB_FLAG);
+	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_RTT_CB_FLAG);
 	if (!is_relay)
 		set_option(ops, SO_MARK, steer_mark);
 }
@@ -62,19 +62,26 @@ int sw_steer(struct bpf_sock_ops *ops)
 {
 	__u32 op = ops->op;
 
+	if (op == BPF_SOCK_OPS_TCP_CONNECT_CB)
+		bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 	if (op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB && op != BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB &&
 	    op != BPF_SOCK_OPS_TCP_LISTEN_CB && op != BPF_SOCK_OPS_RTT_CB &&
 	    (op != BPF_SOCK_OPS_STATE_CB || ops->args[1] != BPF_TCP_CLOSE))
 		return 1;
 
 	struct bpf_sock *sk = ops->sk;
-	struct flow *flow = sk ? flow_of(sk) : NULL;
+	__u64 cookie = bpf_get_socket_cookie(ops);
+	struct flow *flow = sk ? flow_of(sk, cookie, op == BPF_SOCK_OPS_STATE_CB ? 0 : CREATE) : NULL;
 	struct task *task = this_task();
 
 	if (!sk || !flow)
 		return 1;
-	if (op == BPF_SOCK_OPS_STATE_CB && flow->scope)
-		unsteer(ops, sk, flow);
+	if (op == BPF_SOCK_OPS_STATE_CB) {
+		if (flow->scope)
+			unsteer(ops, sk, flow);
+		flush(flow);
+		free_slot(cookie);
+	}
 	if (!task)
 		return 1;
 
@@ -97,7 +104,7 @@ int sw_steer(struct bpf_sock_ops *ops)
 		if (!flow->scope)
 			break;
 		if (flow->state == FLOW_CHECKING)
-			adopt_approval(flow, sk, bpf_get_socket_cookie(ops));
+			adopt_approval(flow, sk, cookie);
 		// Until the server has the judged bytes, the task could retransmit others.
 		if (flow->state == FLOW_OPEN ? (__s32)(ops->snd_una - flow->hello_end) >= 0 :
 					       task->audit && ops->bytes_acked > AUDIT_STEER_LIMIT)

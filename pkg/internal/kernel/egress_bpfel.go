@@ -186,6 +186,12 @@ const (
 	egressReasonREASON_TTL             egressReason = 18
 )
 
+type egressSlot struct {
+	_      structs.HostLayout
+	Cookie uint64
+	Flow   egressFlow
+}
+
 type egressTally struct {
 	_        structs.HostLayout
 	Count    uint64
@@ -250,6 +256,7 @@ const (
 	egressMapPorts             = "ports"
 	egressMapPrefixes          = "prefixes"
 	egressMapRelays            = "relays"
+	egressMapSlots             = "slots"
 	egressMapTallies           = "tallies"
 	egressMapTalliesA          = "tallies_a"
 	egressMapTalliesB          = "tallies_b"
@@ -345,6 +352,7 @@ type egressMapSpecs struct {
 	Ports    *ebpf.MapSpec `ebpf:"ports"`
 	Prefixes *ebpf.MapSpec `ebpf:"prefixes"`
 	Relays   *ebpf.MapSpec `ebpf:"relays"`
+	Slots    *ebpf.MapSpec `ebpf:"slots"`
 	Tallies  *ebpf.MapSpec `ebpf:"tallies"`
 	TalliesA *ebpf.MapSpec `ebpf:"tallies_a"`
 	TalliesB *ebpf.MapSpec `ebpf:"tallies_b"`
@@ -394,6 +402,7 @@ type egressMaps struct {
 	Ports    *ebpf.Map `ebpf:"ports"`
 	Prefixes *ebpf.Map `ebpf:"prefixes"`
 	Relays   *ebpf.Map `ebpf:"relays"`
+	Slots    *ebpf.Map `ebpf:"slots"`
 	Tallies  *ebpf.Map `ebpf:"tallies"`
 	TalliesA *ebpf.Map `ebpf:"tallies_a"`
 	TalliesB *ebpf.Map `ebpf:"tallies_b"`
@@ -414,6 +423,7 @@ func (m *egressMaps) Close() error {
 		m.Ports,
 		m.Prefixes,
 		m.Relays,
+		m.Slots,
 		m.Tallies,
 		m.TalliesA,
 		m.TalliesB,
