@@ -5,6 +5,8 @@
 
 #include "flow.h"
 
+#define ECONNREFUSED 111
+
 // The daemon's listeners for DNS over TCP: IPv4, then IPv6. A socket leaves
 // this map when it closes, so nobody else can take a dead daemon's place.
 MAP(relays, SOCKMAP, __u32, __u64, 2, 0);
@@ -105,10 +107,17 @@ static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, str
 					struct peer *peer, struct verdict *verdict)
 {
 	struct peer anyone = {};
+	enum receiver receiver = allows(verdict->reason) ? STRANGER : receiver_of(ctx, task->key, &anyone, peer);
 
-	if (!allows(verdict->reason) && reaches_own_socket(ctx, task->key, &anyone, peer)) {
+	if (receiver == SAME_TASK) {
 		begin(flow, task, peer, FLOW_OWN); // if its SYN stays on loopback
 		return true;
+	}
+	// The task is waiting for a server of its own to start, or trying ::1 first.
+	// It gets what it would have got from the kernel, and there is nothing to report.
+	if (receiver == NOBODY && !task->audit && is_loopback(&peer->addr)) {
+		bpf_set_retval(-ECONNREFUSED);
+		return false;
 	}
 	if (verdict->reason == REASON_RESOLVER || verdict->checks) {
 		if (over_hello_quota(task))
@@ -182,7 +191,7 @@ static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 		local.addr = peer.addr;
 	if (peer.port == DNS_PORT)
 		remember_owner(cookie);
-	else if (!task->audit && !has_called(cookie, task, &peer) && !reaches_own_socket(ctx, task->key, &local, &peer))
+	else if (!task->audit && !has_called(cookie, task, &peer) && receiver_of(ctx, task->key, &local, &peer) != SAME_TASK)
 		return refuse(task, &peer, verdict.name, verdict.reason, CURRENT_PROCESS);
 	flow->faithful = 0;
 	return true;

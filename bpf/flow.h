@@ -228,10 +228,11 @@ static __always_inline void adopt_approval(struct flow *flow, struct bpf_sock *s
 		add_tally(&flow->key, cookie, 1, hello->end_seq - hello->first_seq, 0);
 }
 
-// Whether a packet from one peer to another would be taken by a socket of the
-// task. A wildcard listener matches any address, so the caller must also know
-// that the packet stays on this host.
-static __always_inline bool reaches_own_socket(void *ctx, __u32 task, const struct peer *from, const struct peer *to)
+enum receiver { NOBODY, STRANGER, SAME_TASK };
+
+// Whose socket would take a packet from one peer to another. A wildcard listener
+// matches any address, so the caller must also know that the packet stays here.
+static __always_inline enum receiver receiver_of(void *ctx, __u32 task, const struct peer *from, const struct peer *to)
 {
 	struct bpf_sock_tuple tuple = {};
 	struct bpf_sock *sk;
@@ -256,13 +257,13 @@ static __always_inline bool reaches_own_socket(void *ctx, __u32 task, const stru
 			sk = bpf_sk_lookup_udp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
 	}
 	if (!sk)
-		return false;
+		return NOBODY;
 
 	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
-	bool own = flow && flow->key.task == task;
+	enum receiver receiver = flow && flow->key.task == task ? SAME_TASK : STRANGER;
 
 	bpf_sk_release(sk);
-	return own;
+	return receiver;
 }
 
 static __always_inline bool has_called(__u64 cookie, const struct task *task, const struct peer *peer)

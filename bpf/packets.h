@@ -71,17 +71,15 @@ static __always_inline bool review(struct __sk_buff *skb, struct bpf_sock *sk, s
 
 static __always_inline bool is_own(struct __sk_buff *skb, struct task *task, const struct peer *from, const struct peer *to)
 {
-	return skb->ifindex == LOOPBACK_IFINDEX && reaches_own_socket(skb, task->key, from, to);
+	return skb->ifindex == LOOPBACK_IFINDEX && receiver_of(skb, task->key, from, to) == SAME_TASK;
 }
 
 // With IPV6_FREEBIND anyone can send from any address. On loopback that would
 // pose as a caller from outside, whom the task could then answer.
 static __always_inline bool is_forged(struct __sk_buff *skb, const struct packet *p)
 {
-	struct addr loopback = { { 0, 0, 0, bpf_htonl(1) } };
-
 	return skb->ifindex == LOOPBACK_IFINDEX && !is_mapped(&p->from.addr) && !same_addr(&p->from.addr, &p->to.addr) &&
-	       !same_addr(&p->from.addr, &loopback);
+	       !is_loopback(&p->from.addr);
 }
 
 static __always_inline void classify_accepted(struct __sk_buff *skb, struct flow *flow, struct task *task,

@@ -125,6 +125,13 @@ static __always_inline bool same_addr(const struct addr *a, const struct addr *b
 	return !differs;
 }
 
+static __always_inline bool is_loopback(const struct addr *a)
+{
+	if (is_mapped(a))
+		return bpf_ntohl(a->words[3]) >> 24 == 127;
+	return !(a->words[0] | a->words[1] | a->words[2] | (a->words[3] ^ bpf_htonl(1)));
+}
+
 // The kernel sends to loopback what is addressed to 0.0.0.0 or ::.
 static __always_inline void canonicalize(struct addr *a)
 {

@@ -60,53 +60,61 @@ func instanceOf(c *cli.Context) (in instance, err error) {
 
 // ensureDaemon starts the daemon in the background if none answers.
 func (in instance) ensureDaemon(c *cli.Context) error {
-	if _, err := in.Status(c.Context); !errors.Is(err, client.ErrNoDaemon) {
-		return err
-	}
-	if err := in.layout.Make(); err != nil {
-		return err
-	}
-	log, err := os.OpenFile(in.layout.DaemonLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	logStart, _ := log.Seek(0, io.SeekEnd)
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	daemon := exec.Command(self, "daemon", "--state-dir="+in.dir)
-	daemon.Dir, daemon.Env, daemon.Stdout, daemon.Stderr = "/", []string{}, log, log
-	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := daemon.Start(); err != nil {
-		return fmt.Errorf("start the daemon: %w", err)
-	}
-	failed := make(chan struct{})
-	go func() {
-		// It says no if another has just started, which will do as well.
-		if daemon.Wait() == nil || daemon.ProcessState.ExitCode() != statusNo {
-			close(failed)
-		}
-	}()
-
+	var daemon *exec.Cmd
+	var exited chan error
+	retry := time.After(0)
 	for giveUp := time.After(2 * time.Minute); ; {
+		status, err := in.Status(c.Context)
+		if err == nil && daemon != nil && status.PID == daemon.Process.Pid {
+			fmt.Fprintf(os.Stderr, "seamwall: started the daemon as process %d (seamwall reset stops it)\n", status.PID)
+		}
+		if !errors.Is(err, client.ErrNoDaemon) {
+			return err
+		}
 		select {
-		case <-failed:
-			said, _ := io.ReadAll(io.NewSectionReader(log, logStart, 1<<24))
-			if _, why, found := strings.Cut("\n"+string(said), "\nseamwall: "); found {
-				return errors.New("the daemon cannot start: " + strings.TrimSpace(why))
+		case <-retry:
+			if daemon, exited, err = in.startDaemon(); err != nil {
+				return fmt.Errorf("start the daemon: %w", err)
 			}
-			return fmt.Errorf("the daemon stopped as it started (see %s)", in.layout.DaemonLog())
+		case err := <-exited:
+			if daemon.ProcessState.ExitCode() != statusNo {
+				return err
+			}
+			retry = time.After(time.Second) // another has the lock, and is starting or stopping
 		case <-giveUp:
 			return fmt.Errorf("the daemon does not answer (see %s)", in.layout.DaemonLog())
 		case <-time.After(20 * time.Millisecond):
 		}
-		if status, err := in.Status(c.Context); err == nil {
-			if status.PID == daemon.Process.Pid {
-				fmt.Fprintf(os.Stderr, "seamwall: started the daemon as process %d (seamwall reset stops it)\n", status.PID)
-			}
-			return nil
-		}
 	}
+}
+
+// startDaemon returns the process, and a channel that says why it has exited.
+func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
+	self, err := os.Executable()
+	if err := errors.Join(err, in.layout.Make()); err != nil {
+		return nil, nil, err
+	}
+	log, err := os.OpenFile(in.layout.DaemonLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	logStart, _ := log.Seek(0, io.SeekEnd)
+	daemon := exec.Command(self, "daemon", "--state-dir="+in.dir)
+	daemon.Dir, daemon.Env, daemon.Stdout, daemon.Stderr = "/", []string{}, log, log
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := daemon.Start(); err != nil {
+		return nil, nil, errors.Join(err, log.Close())
+	}
+	exited := make(chan error, 1)
+	go func() {
+		defer log.Close()
+		_ = daemon.Wait() // its log says more
+		said, _ := io.ReadAll(io.NewSectionReader(log, logStart, 1<<24))
+		if _, why, found := strings.Cut("\n"+string(said), "\nseamwall: "); found {
+			exited <- errors.New("the daemon cannot start: " + strings.TrimSpace(why))
+		} else {
+			exited <- fmt.Errorf("the daemon stopped as it started (see %s)", in.layout.DaemonLog())
+		}
+	}()
+	return daemon, exited, nil
 }

@@ -56,7 +56,7 @@ func checkPolicies(c *cli.Context) error {
 			Errors   []policy.Problem `json:"errors,omitempty"`
 			Warnings []policy.Problem `json:"warnings,omitempty"`
 		}
-		file, err := readPolicyFile(name)
+		file, err := readPolicyFile(name, true)
 		result.File, result.Valid = name, err == nil
 		if invalid := (*policy.ParseError)(nil); errors.As(err, &invalid) {
 			result.Errors, status = invalid.Problems, max(status, statusNo)
@@ -108,7 +108,7 @@ func explainPolicy(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	file, err := readPolicyFile(c.Args().First())
+	file, err := readPolicyFile(c.Args().First(), true)
 	if err != nil {
 		return err
 	}

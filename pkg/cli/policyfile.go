@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -17,26 +18,40 @@ type policyFile struct {
 	warnings []policy.Problem
 }
 
-// readPolicyFile takes - for standard input.
-func readPolicyFile(name string) (*policyFile, error) {
+// readPolicyFile takes - for standard input. A policy that is to be enforced may
+// not come from a named pipe, which a task could feed without leaving a mark.
+func readPolicyFile(name string, anySource bool) (*policyFile, error) {
 	file, f := &policyFile{name: name}, os.Stdin
 	if name == "-" {
 		file.name = "stdin"
 	} else {
+		flags := os.O_RDONLY
+		if !anySource {
+			flags |= syscall.O_NONBLOCK
+		}
 		var err error
-		if f, err = os.Open(name); err != nil {
+		if f, err = os.OpenFile(name, flags, 0); err != nil {
 			return nil, err
 		}
 		defer f.Close()
 	}
-	content, err := io.ReadAll(io.LimitReader(f, policy.MaxFileSize+1))
+	info, err := f.Stat()
 	if err != nil {
 		return nil, err
 	}
-	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-		if file.realPath, err = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd())); err != nil {
-			return nil, err
-		}
+	opened, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd()))
+	switch {
+	case anySource:
+	case err != nil:
+		return nil, err
+	case info.Mode().IsRegular():
+		file.realPath = opened
+	case info.Mode()&os.ModeNamedPipe != 0 && !strings.HasPrefix(opened, "pipe:"):
+		return nil, fmt.Errorf("%s is a named pipe (give a file)", name)
+	}
+	content, err := io.ReadAll(io.LimitReader(f, policy.MaxFileSize+1))
+	if err != nil {
+		return nil, err
 	}
 	file.policies, file.warnings, err = policy.Parse(file.name, content)
 	return file, err

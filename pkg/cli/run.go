@@ -66,7 +66,7 @@ func runTask(c *cli.Context) (int, error) {
 	spec := client.TaskSpec{ID: c.String("task"), Policy: policy.New("run")}
 	var file *policyFile
 	if source := c.String("policy"); isPolicyFile(source) {
-		if file, err = readPolicyFile(source); err != nil {
+		if file, err = readPolicyFile(source, false); err != nil {
 			return 0, err
 		}
 		if spec.Policy, err = file.pick(""); err != nil {
@@ -92,22 +92,34 @@ func runTask(c *cli.Context) (int, error) {
 	if err := refuseTaskWritten(c, in, file); err != nil {
 		return 0, err
 	}
-	if override != nil {
-		if spec.Policy == nil {
-			if spec.Policy, err = in.Policy(c.Context, spec.PolicyName); err != nil {
-				return 0, err
-			}
+	if spec.Policy == nil {
+		named, err := namedPolicy(c, in, spec.PolicyName)
+		if err != nil {
+			return 0, err
 		}
-		spec.PolicyName = ""
+		if override != nil { // then it is a policy of its own, and follows no file
+			spec.Policy, spec.PolicyName = named, ""
+		}
+	}
+	if override != nil {
 		override(&spec.Policy.Spec)
 	}
 	return plan.Run(c.Context, in.Client, spec)
 }
 
+// isPolicyFile goes by the spelling alone. If a file could stand in for a name,
+// a task could plant one.
 func isPolicyFile(source string) bool {
-	info, err := os.Stat(source)
-	return err == nil && !info.IsDir() || strings.Contains(source, "/") ||
-		slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(source))
+	return strings.Contains(source, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(source)))
+}
+
+// namedPolicy fetches a policy from the daemon's --policy-dir.
+func namedPolicy(c *cli.Context, in instance, name string) (*policy.Policy, error) {
+	p, err := in.Policy(c.Context, name)
+	if _, absent := os.Stat(name); err != nil && absent == nil {
+		err = fmt.Errorf("%w; for the file, write ./%s", err, name)
+	}
+	return p, err
 }
 
 // policyOverrides returns what the flags change in a policy, or nil.

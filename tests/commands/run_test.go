@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -66,15 +67,21 @@ func TestExitStatus(t *testing.T) {
 
 func TestBadCallsRunNothing(t *testing.T) {
 	dir := h.Folder(t)
+	// What an earlier task could have left.
+	h.Must(t, os.Symlink("/etc", dir+"/link"), os.WriteFile(dir+"/build", []byte("spec: {mode: audit}"), 0o644), unix.Mkfifo(dir+"/pipe", 0o644))
 	for want, flags := range map[string][]string{
 		`write "https://ok.test"`:  {"--allow", "https://ok.test/path"},
 		"has no unit":              {"--ttl", "5"},
 		"enforce, audit":           {"--mode", "loose"},
 		"no such file":             {"--policy", "missing.yaml"},
-		"no --policy-dir":          {"--policy", "build"},
+		"no --policy-dir":          {"--policy", "other"},
 		`did you mean "allow"?`:    {"--policy", h.PolicyFile(t, "{egress: {alow: []}}")},
 		"cannot name a task":       {"--task", "../x"},
-		"cannot be made writable":  {"--workspace", "/"},
+		"/ cannot be shared":       {"--workspace", "/"},
+		"/proc cannot be shared":   {"--ro", "/proc"},
+		"a link leads from":        {"--rw", "link"},
+		"write ./build":            {"--policy", "build"},
+		"a named pipe":             {"--policy", "./pipe"},
 		"--rw /missing: no such":   {"--rw", "/missing"},
 		"valid: bubblewrap, none)": {"--isolation", "docker"},
 	} {
@@ -121,6 +128,10 @@ func TestSandbox(t *testing.T) {
 	}
 	h.Must(t, unix.Access(home+"/written", 0))
 	run("test -e /tmp/scratch || test -e "+elsewhere).Want(t, 1)
+	h.Must(t, os.Mkdir(home+"/src", 0o755), os.Chown(home+"/src", h.User, h.User))
+	if result := run("touch here && echo writable; cat ../.ssh/id ../.netrc", "--workspace", "src", "--ro", home).Want(t, 1, "writable"); strings.Contains(result.Stdout, "hidden") {
+		t.Errorf("sharing the home folder uncovered a credential: %s", result)
+	}
 	run("echo $GITHUB_TOKEN $NEW; cat .netrc; touch "+elsewhere+"/x", "--env", "GITHUB_TOKEN", "--env", "NEW=a,b", "--ro", ".netrc", "--rw", elsewhere).
 		Want(t, 0, "hidden a,b", "hidden login")
 }
@@ -188,6 +199,24 @@ func TestNothingOutlivesItsRun(t *testing.T) {
 			run.WantEvent(t, "task ended")
 		}
 	})
+}
+
+func TestNewPolicyMovesTheTTL(t *testing.T) {
+	ttl := time.Duration(h.Size(10, 2, 2)) * time.Second
+	task := h.Shared.Task(t, fmt.Sprintf("{ttl: %s}", ttl))
+	task.SetPolicy(t, "{ttl: 1h}")
+	time.Sleep(ttl + time.Second)
+	h.Result{Stderr: task.End(), Status: task.ProcessState.ExitCode()}.Want(t, 0)
+}
+
+func TestIgnoredHangupStaysIgnored(t *testing.T) {
+	run := shell(t, "", "trap 'exit 7' TERM; echo ready; sleep 600 & wait")
+	run.Cmd = under(run.Cmd, "nohup")
+	begin(t, run)
+	h.Must(t, run.Process.Signal(unix.SIGHUP), run.Process.Signal(unix.SIGTERM))
+	if _ = run.Wait(); run.ProcessState.ExitCode() != 7 {
+		t.Error(run.ProcessState)
+	}
 }
 
 func TestTaskIDsAreUniqueWhileLive(t *testing.T) {

@@ -231,6 +231,7 @@ func TestTaskReachesItselfButNotTheHostOrItsNeighbour(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task, neighbour := h.Shared.Task(t, ""), h.Shared.Task(t, "")
 		own, hosts := newPort(), newPort()
+		wantErrno(t, tryEcho(neighbour, "tcp", at(f.Loopback, own)), unix.ECONNREFUSED) // too early
 		listen(t, neighbour, "::", own)
 		listen(t, nil, "::", hosts)
 		for _, network := range []string{"tcp", "udp"} {

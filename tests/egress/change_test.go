@@ -183,7 +183,7 @@ func TestBudgetStopsEverything(t *testing.T) {
 
 func TestRateIsSharedByConnections(t *testing.T) {
 	const rate, each, connections = 200_000, 150_000, 4
-	task := h.Shared.Task(t, fmt.Sprintf("{egress: {allow: %q, rate: %d/s}}", at(bed.V4.OK, bed.SinkPort), rate))
+	task := h.Shared.Task(t, fmt.Sprintf("{egress: {allow: [ok.test, %q], rate: %d/s}}", at(bed.V4.OK, bed.SinkPort), rate))
 	start := time.Now()
 	var senders sync.WaitGroup
 	for range connections {
@@ -195,6 +195,9 @@ func TestRateIsSharedByConnections(t *testing.T) {
 				t.Errorf("the sink got %s: %v", got, err)
 			}
 		})
+	}
+	for range 10 { // lookups are slowed, not refused
+		resolve(t, task, bed.V4, "ok.test")
 	}
 	senders.Wait()
 	// A slow machine can only take longer. The burst is half a second and one packet.

@@ -127,6 +127,11 @@ func TestSRVAndItsTarget(t *testing.T) {
 		h.Must(t, get(dial(t, task, "tcp", at(resolve(t, task, f, "mirror.cdn.test"), 80)), "ok.test"))
 		task.End()
 		task.WantSilence(t)
+
+		task, far := allow(t, "ok.test:80"), h.Watch(t)
+		if exchange(t, task, "udp", f.Resolver, question("_secret._tcp.ok.test", dns.TypeSRV)); far.Saw("secret") {
+			t.Error("a label of the task's choosing left")
+		}
 	})
 }
 

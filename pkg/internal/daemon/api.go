@@ -129,7 +129,14 @@ func (a *api) startTask(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.tasks.Start(spec)
+	started, err := a.tasks.Start(spec)
+	if err == nil && spec.Follows {
+		// Its file may have changed before the task was there to be told.
+		if latest, _ := a.policies.Get(request.PolicyName); latest != nil && latest != spec.Policy {
+			a.tasks.Reload(latest)
+		}
+	}
+	return started, err
 }
 
 func (a *api) setPolicy(r *http.Request) (any, error) {

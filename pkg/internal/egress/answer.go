@@ -29,6 +29,13 @@ func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
 		}
 		wire, size = rebuild(x.query)
 	}
+	if !x.pay(ctx, len(wire)) {
+		message, _ := parseQuery(x.wire)
+		return localAnswer(message, dns.RcodeRefused)
+	}
+	if x.allowed != "" {
+		x.report(event.Allowed, event.ReasonNameRule, &event.Destination{Name: x.allowed})
+	}
 	raw, answer, err := x.ask(ctx, resolver, wire)
 	switch {
 	case x.query == nil || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil:
@@ -61,6 +68,15 @@ func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
 		return localAnswer(x.query, dns.RcodeServerFailure)
 	}
 	return wire
+}
+
+// pay waits its turn under the task's rate, since a resolver gives up on a refusal.
+func (x *exchange) pay(ctx context.Context, bytes int) bool {
+	for deadline := time.Now().Add(answerTimeout); ; time.Sleep(20 * time.Millisecond) {
+		if reason := x.guard.pay(bytes); reason != event.ReasonRate || ctx.Err() != nil || time.Now().After(deadline) {
+			return reason == ""
+		}
+	}
 }
 
 // rebuild returns the question alone, and the size of answer that its client

@@ -33,7 +33,7 @@ type Guard struct {
 	mu       sync.Mutex
 	names    *names
 	removed  bool
-	lost     uint64                 // of the kernel's count, how many have been reported
+	lost     uint32                 // of the kernel's count, how many have been reported
 	refusals recent[string, uint32] // names lately refused, and when
 }
 
@@ -42,6 +42,11 @@ type Guard struct {
 func (e *Engine) Add(cgroupFD int, cgroupID uint64, s Settings) (*Guard, error) {
 	key := s.Task.Key
 	g := &Guard{engine: e, key: key, cgroup: cgroupID, names: newNames(e.kernel, key, e.inherited[key])}
+	for _, m := range e.inherited[key] {
+		if m.Kind == kernel.MemoLost {
+			g.lost = m.Expires
+		}
+	}
 	if err := g.Update(s); err != nil {
 		return nil, err
 	}
@@ -81,13 +86,15 @@ func (g *Guard) Update(s Settings) error {
 		return errors.Join(fmt.Errorf("load the rules: %w", err), next.set.Remove())
 	}
 
+	// The new rules are in force, so what fails from here on is no reason to say
+	// otherwise. Without its member, a task's names are refused until the repair.
 	if fw := g.engine.firewall.Load(); fw != nil {
-		err = fw.Set(g.member())
+		logError("steer a task to the queue", fw.Set(g.member()))
 	}
 	if old != nil {
-		err = errors.Join(err, k.WaitForPrograms(), old.set.Remove())
+		logError("remove old rules", errors.Join(k.WaitForPrograms(), old.set.Remove()))
 	}
-	return err
+	return nil
 }
 
 func (g *Guard) member() firewall.Member {
@@ -108,7 +115,7 @@ func (g *Guard) Remove() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.removed = true
-	return errors.Join(err, g.current.Load().set.Remove(), g.names.removeMemos())
+	return errors.Join(err, g.current.Load().set.Remove(), g.names.removeMemos(), e.kernel.RemoveMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost}))
 }
 
 // report logs one occurrence. A refusal is audited if the task is.

@@ -21,8 +21,9 @@ type exchange struct {
 	network string
 	process func() *event.Process
 
-	query *dns.Msg // nil unless it is one ordinary question
-	heads []string // the names under whose rules the answer is learned
+	query   *dns.Msg // nil unless it is one ordinary question
+	allowed string   // its name, unless only audit mode lets it pass
+	heads   []string // the names under whose rules the answer is learned
 }
 
 // parseQuery returns the message, and whether it is one ordinary question.
@@ -76,10 +77,7 @@ func (x *exchange) judge(isResolver bool) (answer []byte, settled bool) {
 		}
 		return refuse(d.Reason, dns.RcodeNameError)
 	}
-	if g.pay(len(x.wire)) != "" {
-		return localAnswer(message, dns.RcodeRefused), true
-	}
-	x.report(event.Allowed, event.ReasonNameRule, &event.Destination{Name: name})
+	x.allowed = name
 	return nil, false
 }
 
@@ -99,9 +97,9 @@ func displayName(fqdn string) string {
 	return strings.ToLower(strings.TrimSuffix(fqdn, "."))
 }
 
-// The labels that SRV and SVCB questions put before a name. They are kept
-// short, since the task chooses them.
-var serviceLabels = regexp.MustCompile(`^_[a-z0-9-]{1,15}\.(_[a-z]{1,5}\.)?`)
+// The labels that SRV and SVCB questions put before a name. Only usual ones are
+// known, since free text there would carry data out under any allowed name.
+var serviceLabels = regexp.MustCompile(`^(_(https?|ftp|ldaps?|kerberos|kpasswd|mongodb|postgresql|mysqlx?|grpc|grpclb|imaps?|submissions?|sips?|xmpp-client)\._(tcp|udp)|_(443|8443)\._https)\.`)
 
 // headsOf returns the allowed names that a question is asked for: itself, the
 // name under a service's labels, or those whose answers pointed at it.

@@ -109,9 +109,10 @@ func (g *Guard) ReportLost() {
 	usage, err := g.engine.kernel.Usage(g.key)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err == nil && !g.removed && usage.Lost > g.lost {
-		g.engine.emit(event.Event{Kind: event.KindLost, Reason: event.ReasonQuota, Count: usage.Lost - g.lost, Task: g.current.Load().Subject})
-		g.lost = usage.Lost
+	if fresh := uint32(usage.Lost) - g.lost; err == nil && !g.removed && fresh > 0 {
+		g.engine.emit(event.Event{Kind: event.KindLost, Reason: event.ReasonQuota, Count: uint64(fresh), Task: g.current.Load().Subject})
+		g.lost += fresh
+		logError("note lost events", g.engine.kernel.PutMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost, Expires: g.lost}))
 	}
 }
 

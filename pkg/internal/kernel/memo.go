@@ -15,9 +15,10 @@ const (
 	MemoName    MemoKind = 1 // the name with this number is Text
 	MemoAddress MemoKind = 2 // it resolved to Addr
 	MemoAlias   MemoKind = 3 // its answer pointed at the name Text
+	MemoLost    MemoKind = 4 // Expires is how many of the task's lost events have been logged
 )
 
-// A Memo is a fact from a task's DNS traffic, kept for the next daemon.
+// A Memo is a fact about a task, kept for the next daemon.
 type Memo struct {
 	Task    uint32
 	Name    uint32

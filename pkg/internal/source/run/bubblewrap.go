@@ -52,29 +52,54 @@ type sandbox struct {
 
 func newSandbox(opts *Options, user identity, dir string) (s *sandbox, err error) {
 	s = &sandbox{layout: opts.Layout, user: user, dir: dir}
-	resolve := func(flag string, paths []string) (resolved []string) {
+	s.workspace = slices.DeleteFunc(defaultWorkspace(dir, locate("/", user.Home)), func(path string) bool { return path == "/" })
+	resolve := func(flag string, paths ...string) (resolved []string) {
 		for _, path := range paths {
-			if resolved = append(resolved, locate(dir, path)); resolved[len(resolved)-1] == "" {
-				err = errors.Join(err, fmt.Errorf("%s %s: no such file or folder", flag, path))
+			target, fault := s.resolve(path)
+			if resolved = append(resolved, target); fault != nil {
+				err = errors.Join(err, fmt.Errorf("%s %s: %w", flag, path, fault))
 			}
 		}
 		return resolved
 	}
-	s.writable, s.readable = resolve("--rw", opts.Writable), resolve("--ro", opts.Readable)
-	if opts.Workspace == "" {
-		s.workspace = slices.DeleteFunc(defaultWorkspace(dir), func(path string) bool { return path == "/" })
-	} else if s.workspace = resolve("--workspace", []string{opts.Workspace}); !within(dir, s.workspace[0]) {
-		s.dir = s.workspace[0]
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, path := range slices.Concat(s.workspace, s.writable) {
-		if path == "/" || slices.ContainsFunc([]string{"/proc", "/sys", "/dev/pts", s.layout.State, s.layout.Run}, func(dir string) bool { return within(path, dir) }) {
-			return nil, fmt.Errorf("%s cannot be made writable in the sandbox (choose another folder with --workspace)", path)
+	if opts.Workspace != "" {
+		if s.workspace = resolve("--workspace", opts.Workspace); err != nil {
+			return nil, err
 		}
 	}
-	return s, nil
+	s.writable, s.readable = resolve("--rw", opts.Writable...), resolve("--ro", opts.Readable...)
+	if len(s.workspace) > 0 && !within(dir, s.workspace[0]) {
+		s.dir = s.workspace[0]
+	}
+	for _, path := range s.workspace {
+		err = errors.Join(err, s.checkShareable(path))
+	}
+	return s, err
+}
+
+// resolve returns the real path of something to share.
+func (s *sandbox) resolve(path string) (string, error) {
+	target := locate(s.dir, path)
+	if target == "" {
+		return "", errors.New("no such file or folder")
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(s.dir, path)
+	}
+	// An earlier task could have made the link, to have its target shared.
+	for _, dir := range s.workspace {
+		if within(filepath.Clean(path), dir) && !within(target, dir) {
+			return "", fmt.Errorf("a link leads from the workspace to %s (name that, if you mean it)", target)
+		}
+	}
+	return target, s.checkShareable(target)
+}
+
+func (s *sandbox) checkShareable(path string) error {
+	if path == "/" || path == "/dev" || slices.ContainsFunc([]string{"/proc", "/sys", "/dev/pts", s.layout.State, s.layout.Run}, func(dir string) bool { return within(path, dir) }) {
+		return fmt.Errorf("%s cannot be shared with the sandbox (choose another folder)", path)
+	}
+	return nil
 }
 
 // command returns bubblewrap's command line, up to the program that it runs.
@@ -91,48 +116,54 @@ func (s *sandbox) command() ([]string, error) {
 		bwrap, "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--chdir", "/",
 		// What Inside needs in order to give up everything.
 		"--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP",
-		"--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/run", "--perms", "1777", "--dir", cacheDir,
+		"--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc",
 	}
-	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm", filepath.Join(s.user.Home, ".cache")} {
-		if dir = locate("/", dir); dir != "" {
-			args = append(args, "--perms", "1777", "--tmpfs", dir)
-		}
+	for _, m := range s.mounts() {
+		args = append(args, m.args...)
 	}
+	return append(args, "--perms", "1777", "--dir", cacheDir, "--"), nil
+}
+
+type mount struct {
+	path string
+	args []string
+}
+
+// mounts returns what goes over the read-only root. A folder comes before what
+// is in it, so sharing one uncovers nothing below. Of two at one path, the
+// later in this function wins.
+func (s *sandbox) mounts() []mount {
+	all := []mount{{"/run", []string{"--tmpfs", "/run"}}}
 	bind := func(how string, paths ...string) {
 		for _, path := range paths {
 			// Bubblewrap would make missing parents for root alone.
-			args = append(args, "--perms", "0755", "--dir", filepath.Dir(path), how, path, path)
+			all = append(all, mount{path, []string{"--perms", "0755", "--dir", filepath.Dir(path), how, path, path}})
 		}
 	}
-	hide := func(paths ...string) {
+	hide := func(mode string, paths ...string) {
 		for _, path := range paths {
 			path = locate(s.user.Home, path)
-			info, err := os.Stat(path)
-			switch {
-			case err != nil || slices.ContainsFunc(s.workspace, func(dir string) bool { return within(dir, path) }):
-			case info.IsDir():
-				args = append(args, "--tmpfs", path)
-			default:
-				args = append(args, "--dev-bind", os.DevNull, path)
+			if info, err := os.Stat(path); err == nil && info.IsDir() && path != "/" {
+				all = append(all, mount{path, []string{"--perms", mode, "--tmpfs", path}})
+			} else if err == nil && !info.IsDir() && path != os.DevNull {
+				all = append(all, mount{path, []string{"--dev-bind", os.DevNull, path}})
 			}
 		}
 	}
-
-	if resolver := locate("/", resolvconf.Path); resolver != "" && resolver != resolvconf.Path {
-		bind("--ro-bind", resolver) // often in /run
-	}
-	bind("--bind", s.workspace...)
-	hide(slices.DeleteFunc(slices.Clone(credentialFiles), func(name string) bool {
-		return slices.Contains(slices.Concat(s.readable, s.writable), locate(s.user.Home, name))
-	})...)
-	bind("--bind", s.writable...)
-	bind("--ro-bind", s.readable...)
-	hide(s.layout.State, s.layout.Run)
+	hide("1777", "/tmp", "/var/tmp", "/dev/shm", ".cache")
+	hide("0755", s.layout.State, s.layout.Run)
+	hide("0755", credentialFiles...)
 	if s.user.UID == 0 {
 		// Even without capabilities, root owns these. With a cgroup's folder it
 		// could start a process outside the task, however that is mounted.
 		hostKeys, _ := filepath.Glob("/etc/ssh/ssh_host_*_key")
-		hide(append(hostKeys, "/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/gshadow")...)
+		hide("0755", append(hostKeys, "/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/gshadow")...)
 	}
-	return append(args, "--"), nil
+	if resolver := locate("/", resolvconf.Path); resolver != "" && resolver != resolvconf.Path {
+		bind("--ro-bind", resolver) // often in /run
+	}
+	bind("--bind", slices.Concat(s.workspace, s.writable)...)
+	bind("--ro-bind", s.readable...)
+	slices.SortStableFunc(all, func(a, b mount) int { return len(a.path) - len(b.path) })
+	return all
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -90,7 +91,11 @@ func Prepare(opts Options) (*Plan, error) {
 // Run starts the task, runs the command in it and returns the status to exit with.
 func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec) (int, error) {
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGPIPE)
+	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGPIPE} {
+		if !signal.Ignored(sig) { // as under nohup; then the command ignores it too
+			signal.Notify(signals, sig)
+		}
+	}
 	defer signal.Stop(signals)
 
 	task, err := c.StartTask(ctx, spec)
@@ -122,7 +127,7 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec) 
 	status := StatusFailed
 	command, err := start(p.wrapper, task.Cgroup, files, p.launch)
 	if err == nil {
-		status = wait(command, task, files, signals)
+		status = wait(command, expiryOf(following, c, *task), files, signals)
 	}
 
 	ended, endErr := c.EndTask(ctx, task.ID)
@@ -154,13 +159,34 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec) 
 	return status, nil
 }
 
-// wait passes on signals until the command exits. It keeps the TTL too, since
-// the daemon may be down.
-func wait(command *process, task *client.Task, files *stdio, signals <-chan os.Signal) int {
-	var expiry <-chan time.Time
-	if !task.Expires.IsZero() && task.Egress != policy.Audit {
-		expiry = time.After(time.Until(task.Expires))
-	}
+// expiryOf is closed at the task's TTL. The daemon keeps that too, but may be down.
+func expiryOf(ctx context.Context, c *client.Client, task client.Task) <-chan struct{} {
+	expired := make(chan struct{})
+	go func() {
+		for !task.Expires.IsZero() && task.Egress != policy.Audit {
+			if !time.Now().Before(task.Expires) {
+				close(expired)
+				return
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Until(task.Expires)):
+			}
+			// A new policy may have moved it.
+			asking, cancel := context.WithTimeout(ctx, 2*time.Second)
+			tasks, _ := c.Tasks(asking)
+			cancel()
+			if i := slices.IndexFunc(tasks, func(t client.Task) bool { return t.ID == task.ID }); i >= 0 {
+				task = tasks[i]
+			}
+		}
+	}()
+	return expired
+}
+
+// wait passes on signals until the command exits or expires.
+func wait(command *process, expiry <-chan struct{}, files *stdio, signals <-chan os.Signal) int {
 	for {
 		select {
 		case status := <-command.exited:

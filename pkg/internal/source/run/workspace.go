@@ -11,9 +11,10 @@ import (
 
 // defaultWorkspace returns the git work tree around dir, with its common folder
 // if that is elsewhere, or else dir. It runs no git, since an earlier task may
-// have written the configuration that git would obey.
-func defaultWorkspace(dir string) []string {
-	for top := dir; top != "/"; top = filepath.Dir(top) {
+// have written the configuration that git would obey. Nor does it climb to the
+// home folder, which a task could have it do by removing its own .git.
+func defaultWorkspace(dir, home string) []string {
+	for top := dir; !within(home, top) && top != "/"; top = filepath.Dir(top) {
 		dotGit := filepath.Join(top, ".git")
 		if _, err := os.Lstat(filepath.Join(dotGit, "HEAD")); err == nil {
 			return []string{top}
