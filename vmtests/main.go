@@ -1,12 +1,13 @@
 // Vmtests runs the Go tests of the given packages in QEMU guests, once for
 // each supported kernel series. Tests built with the "guest" tag run only here.
 //
-//	go run ./vmtests [-kernels 6.1,6.12] [-run REGEXP] [-cmdline ARGS] FOLDER...
+//	go run ./vmtests [-kernels 6.1,6.12] [-run REGEXP] [-skip REGEXP] [-cmdline ARGS] FOLDER...
 package main
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -27,8 +28,9 @@ import (
 var (
 	kernels = flag.String("kernels", strings.Join(vm.Series, ","), "kernel series to boot")
 	pattern = flag.String("run", "", "run only the tests that match")
+	skipped = flag.String("skip", "", "leave out the tests that match")
 	cmdline = flag.String("cmdline", "", "extra kernel parameters")
-	timeout = flag.Duration("timeout", 20*time.Minute, "limit for each guest")
+	timeout = flag.Duration("timeout", 30*time.Minute, "limit for each guest")
 )
 
 func main() {
@@ -55,32 +57,39 @@ func run(packages []string) error {
 		return err
 	}
 
-	series := strings.Split(*kernels, ",")
+	// One guest for each package and kernel keeps every core busy to the end.
 	var guests errgroup.Group
 	var console sync.Mutex
 	guests.SetLimit(runtime.NumCPU())
-	for _, s := range series {
-		guests.Go(func() error {
-			if len(series) == 1 {
-				return test(ctx, s, built, os.Stdout)
+	for _, pkg := range packages {
+		for series := range strings.SplitSeq(*kernels, ",") {
+			kernel, err := vm.Fetch(ctx, series)
+			if err != nil {
+				return errors.Join(err, guests.Wait())
 			}
-			var log bytes.Buffer
-			err := test(ctx, s, built, &log)
-			console.Lock()
-			defer console.Unlock()
-			fmt.Print(log.String())
-			return err
-		})
+			guests.Go(func() error {
+				if len(packages) == 1 && series == *kernels {
+					return test(ctx, kernel, built, pkg, os.Stdout)
+				}
+				var log bytes.Buffer
+				err := test(ctx, kernel, built, pkg, &log)
+				console.Lock()
+				defer console.Unlock()
+				fmt.Print(log.String())
+				return err
+			})
+		}
 	}
 	return guests.Wait()
 }
+
+func binaryOf(pkg string) string { return strings.ReplaceAll(filepath.Clean(pkg), "/", "-") + ".test" }
 
 // build puts the product and one test binary for each package into dir.
 func build(ctx context.Context, dir string, packages []string) error {
 	steps := [][]string{{"build", "-o", dir, "./cmd/seamwall", "./tests/probe"}}
 	for _, pkg := range packages {
-		name := strings.ReplaceAll(filepath.Clean(pkg), "/", "-") + ".test"
-		steps = append(steps, []string{"test", "-c", "-tags", "guest", "-o", filepath.Join(dir, name), pkg})
+		steps = append(steps, []string{"test", "-c", "-tags", "guest", "-o", filepath.Join(dir, binaryOf(pkg)), pkg})
 	}
 	for _, args := range steps {
 		cmd := exec.CommandContext(ctx, "go", args...)
@@ -93,40 +102,35 @@ func build(ctx context.Context, dir string, packages []string) error {
 	return nil
 }
 
-func test(ctx context.Context, series, built string, out io.Writer) error {
+func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, *timeout)
 	defer cancel()
-	kernel, err := vm.Fetch(ctx, series)
+	share, err := os.MkdirTemp(built, "guest-")
 	if err != nil {
 		return err
 	}
-	share, err := os.MkdirTemp("", "seamwall-guest-")
+	for from, to := range map[string]string{"seamwall": "seamwall", "probe": "probe", binaryOf(pkg): "test"} {
+		err = errors.Join(err, os.Link(filepath.Join(built, from), filepath.Join(share, to)))
+	}
+	for name, regexp := range map[string]string{"run": *pattern, "skip": *skipped} {
+		err = errors.Join(err, os.WriteFile(filepath.Join(share, name), []byte(regexp), 0o644))
+	}
 	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(share)
-	if err := os.CopyFS(filepath.Join(share, "bin"), os.DirFS(built)); err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(share, "pattern"), []byte(*pattern), 0o644); err != nil {
 		return err
 	}
 
-	fmt.Fprintf(out, "=== Linux %s %s\n", kernel.Release, *cmdline)
+	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, *cmdline))
+	fmt.Fprintln(out, "===", what)
 	start := time.Now()
 	status, err := kernel.Run(ctx, vm.Options{Share: share, Cmdline: *cmdline, Output: out, Script: `
-		cp -r bin /tmp/bin && cd /tmp/bin || exit
-		export SEAMWALL_TEST_BIN=/tmp/bin
-		for test in *.test; do
-			"./$test" -test.v -test.short -test.timeout=0 -test.run "$(cat ` + vm.WorkDir + `/pattern)" || failed=1
-		done
-		exit "${failed:-0}"`})
+		SEAMWALL_TEST_BIN=$PWD ./test -test.v -test.short -test.timeout=0 -test.run "$(cat run)" -test.skip "$(cat skip)"`})
+	if err == nil && status != 0 {
+		err = errors.New("tests failed")
+	}
 	if err != nil {
-		return fmt.Errorf("on Linux %s: %w", kernel.Release, err)
+		fmt.Fprintf(out, "FAIL\t%s\n", what)
+		return fmt.Errorf("%s: %w", what, err)
 	}
-	if status != 0 {
-		return fmt.Errorf("tests failed on Linux %s", kernel.Release)
-	}
-	fmt.Fprintf(out, "ok  \tLinux %s\t%s\n", kernel.Release, time.Since(start).Round(time.Second))
+	fmt.Fprintf(out, "ok  \t%s\t%s\n", what, time.Since(start).Round(time.Second))
 	return nil
 }

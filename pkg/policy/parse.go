@@ -62,12 +62,12 @@ func (p *Policy) Canonical() (*Policy, error) {
 }
 
 var (
-	nameSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+	nameSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	notInName  = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
 )
 
 func parsePolicyName(s string) (string, error) {
-	if !nameSyntax.MatchString(s) {
+	if len(s) > 253 || !nameSyntax.MatchString(s) {
 		return "", fmt.Errorf("%s cannot name a policy (use letters, digits, dots, hyphens and underscores)", quote(s))
 	}
 	return s, nil

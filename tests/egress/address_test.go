@@ -174,7 +174,7 @@ func TestOtherProtocolsAreRefused(t *testing.T) {
 		far, request := h.Watch(t), map[bed.Family]byte{bed.V4: 8, bed.V6: 128}[f]
 		h.Must(t, unix.Sendto(socket(t, audited, family, unix.SOCK_DGRAM, protocol), []byte{request, 0, 0, 0, 0, 0, 0, 0}, 0, to))
 		h.Eventually(t, func() error {
-			return map[bool]error{false: errors.New("the control did not arrive")}[far.SawTo(f.OK, 0)]
+			return h.Unless(far.SawTo(f.OK, 0), "the control did not arrive")
 		})
 	}
 	enforced.WantEvent(t, "egress denied protocol icmp")

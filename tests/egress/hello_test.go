@@ -288,9 +288,7 @@ func TestJudgedBytesCannotBeSwapped(t *testing.T) {
 	_ = raw.Control(func(fd uintptr) { _, err = unix.Splice(pipe[0], nil, int(fd), nil, size, 0) })
 	h.Must(t, err, unix.Close(pipe[0]), unix.Close(pipe[1]), conn.SetDeadline(time.Now().Add(h.Patience)))
 
-	for !far.Saw("Host: ok.test") {
-		time.Sleep(time.Millisecond)
-	}
+	h.Eventually(t, func() error { return h.Unless(far.Saw("Host: ok.test"), "the first copy did not arrive") })
 	copy(page, "GET / HTTP/1.0\r\nHost: no.test")
 	if reply, err := io.ReadAll(conn); !strings.Contains(string(reply), "hello from ok.test") || far.Saw("no.test") {
 		t.Errorf("got %q, %v", reply, err)
@@ -300,5 +298,5 @@ func TestJudgedBytesCannotBeSwapped(t *testing.T) {
 func TestRequestWrittenJustBeforeExitArrives(t *testing.T) {
 	far := h.Watch(t)
 	h.Shared.Run(t, "", "--allow", "ok.test:80", "--", "bash", "-c", `printf 'GET /last-words HTTP/1.0\r\nHost: ok.test\r\n\r\n' >/dev/tcp/ok.test/80`).Finish(t).Want(t, 0)
-	h.Eventually(t, func() error { return map[bool]error{false: errors.New("it did not arrive")}[far.Saw("last-words")] })
+	h.Eventually(t, func() error { return h.Unless(far.Saw("last-words"), "it did not arrive") })
 }

@@ -273,6 +273,14 @@ func Eventually(t testing.TB, check func() error) {
 	}
 }
 
+// Unless returns an error with the text, unless ok.
+func Unless(ok bool, text string) error {
+	if ok {
+		return nil
+	}
+	return errors.New(text)
+}
+
 // Must ends the test if there is an error.
 func Must(t testing.TB, errs ...error) {
 	t.Helper()

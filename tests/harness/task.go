@@ -33,6 +33,9 @@ func (d *Daemon) Task(t testing.TB, spec string, flags ...string) *Task {
 	if spec != "" {
 		flags = append(flags, "--policy", PolicyFile(t, spec))
 	}
+	if testing.Short() { // the sandbox makes no difference to a socket, and is slow in a guest
+		flags = append(flags, "--isolation", "none")
+	}
 	task := &Task{Run: d.Run(t, "", append(flags, "--", "probe", "sockets")...)}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	Must(t, err)

@@ -15,6 +15,10 @@ import (
 // WorkDir is where a guest sees Options.Share.
 const WorkDir = "/run/work"
 
+// forSpeed suits emulation: code at a random address would be translated again
+// at each exec, and any clock but the TSC is a slow device.
+const forSpeed = "mitigations=off norandmaps init_on_alloc=0 clocksource=tsc tsc=reliable"
+
 // Options describe one boot.
 type Options struct {
 	Share   string    // a host folder that the guest sees, read-only, as WorkDir
@@ -53,7 +57,7 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	}
 	args := append(accel, "-m", "2048", "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-serial", "file:"+statusFile, "-kernel", image, "-initrd", initrd,
-		"-append", "console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off "+opts.Cmdline)
+		"-append", "console=ttyS0 quiet loglevel=0 panic=-1 "+forSpeed+" "+opts.Cmdline)
 	for tag, path := range map[string]string{"root": "/", "kernel": k.dir, "work": opts.Share} {
 		args = append(args, "-virtfs", fmt.Sprintf("local,path=%s,mount_tag=%s,security_model=none,readonly=on,multidevs=remap",
 			strings.ReplaceAll(path, ",", ",,"), tag))

@@ -132,7 +132,7 @@ type Spec struct {
 	Resolved map[string]netip.Addr
 }
 
-var idSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+var idSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 func refusal(status int, format string, args ...any) error {
 	return &client.Error{Status: status, Message: fmt.Sprintf(format, args...)}
@@ -141,7 +141,7 @@ func refusal(status int, format string, args ...any) error {
 // Start makes a task. Its cgroup is empty and enforced when this returns.
 func (r *Registry) Start(spec Spec) (*client.Task, error) {
 	spec.ID = cmp.Or(spec.ID, "run-"+strings.ToLower(rand.Text()[:8]))
-	if !idSyntax.MatchString(spec.ID) && !spec.Quiet {
+	if (len(spec.ID) > 128 || !idSyntax.MatchString(spec.ID)) && !spec.Quiet {
 		return nil, refusal(http.StatusBadRequest, "%.140q cannot name a task (use up to 128 letters, digits, dots, hyphens and underscores)", spec.ID)
 	}
 	if size := len(fmt.Sprint(spec.Labels)); size > 4096 {
