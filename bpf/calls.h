@@ -45,7 +45,7 @@ int sw_release(struct bpf_sock *sk)
 		flow->released = 1;
 		flush(flow);
 	}
-	if (sk->state == BPF_TCP_CLOSE) // its connect() failed before it began
+	if (sk->state == BPF_TCP_CLOSE || sk->state == BPF_TCP_SYN_SENT) // it never connected
 		free_slot(cookie);
 	return 1;
 }

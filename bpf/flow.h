@@ -71,10 +71,12 @@ struct caller {
 // outgoing one takes the slot that its cookie points at, if that is free.
 struct slot {
 	__u64 cookie;
+	__u64 freed_at;
 	struct flow flow;
 };
 
-#define SLOTS (1 << 16)
+#define SLOTS (1 << 12)
+#define SLOT_REST (SECOND / 10)
 
 MAP(slots, ARRAY, __u32, struct slot, SLOTS, 0);
 MAP(flows, SK_STORAGE, int, struct flow, 0, BPF_F_NO_PREALLOC);
@@ -110,12 +112,12 @@ static __always_inline struct flow *flow_of(void *sk, __u64 cookie, __u64 flags)
 	return slot && slot->cookie == cookie ? &slot->flow : bpf_sk_storage_get(&flows, sk, 0, flags);
 }
 
-// A freed slot rests for a second, since a packet's program may still hold it.
+// A freed slot rests a while, since a packet's program may still hold it.
 static __always_inline void claim_slot(__u64 cookie)
 {
 	struct slot *slot = slot_of(cookie);
 
-	if (slot && coarse_seconds() - slot->flow.flushed_at > 1 && !__sync_val_compare_and_swap(&slot->cookie, 0, cookie))
+	if (slot && bpf_ktime_get_coarse_ns() > slot->freed_at + SLOT_REST && !__sync_val_compare_and_swap(&slot->cookie, 0, cookie))
 		slot->flow = (struct flow){};
 }
 
@@ -124,7 +126,7 @@ static __always_inline void free_slot(__u64 cookie)
 	struct slot *slot = slot_of(cookie);
 
 	if (slot && slot->cookie == cookie) {
-		slot->flow.flushed_at = coarse_seconds();
+		slot->freed_at = bpf_ktime_get_coarse_ns();
 		__sync_lock_test_and_set(&slot->cookie, 0);
 	}
 }

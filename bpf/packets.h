@@ -240,10 +240,10 @@ static __always_inline bool on_ingress(struct __sk_buff *skb, struct bpf_sock *s
 }
 
 // Nearly every packet belongs to a TCP flow that is judged and needs no more
-// looking at. Returns such a flow, and the size of the packet's payload.
-static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct bpf_sock *sk, const struct task *task, int *payload)
+// looking at. Returns the flow, if it is one.
+static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct bpf_sock *sk, const struct task *task, int payload)
 {
-	if (!task || !sk || skb->ifindex == LOOPBACK_IFINDEX || (*payload = tcp_payload(skb)) < 0)
+	if (!task || !sk || skb->ifindex == LOOPBACK_IFINDEX || payload < 0)
 		return NULL;
 
 	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
@@ -256,8 +256,8 @@ int sw_egress(struct __sk_buff *skb)
 {
 	struct task *task = this_task();
 	struct bpf_sock *sk = skb->sk;
-	int payload = 0;
-	struct flow *flow = settled_flow(skb, sk, task, &payload);
+	int payload = tcp_payload(skb);
+	struct flow *flow = settled_flow(skb, sk, task, payload);
 
 	if (!flow || (payload && is_limited(task)))
 		return on_egress(skb, sk, task) ? 1 : 0;
@@ -268,10 +268,14 @@ int sw_egress(struct __sk_buff *skb)
 SEC("cgroup_skb/ingress")
 int sw_ingress(struct __sk_buff *skb)
 {
-	struct task *task = this_task();
 	struct bpf_sock *sk = skb->sk;
-	int payload = 0;
-	struct flow *flow = settled_flow(skb, sk, task, &payload);
+	int payload = tcp_payload(skb);
+
+	if (!payload) // it brings the task nothing
+		return 1;
+
+	struct task *task = this_task();
+	struct flow *flow = settled_flow(skb, sk, task, payload);
 
 	if (!flow)
 		return on_ingress(skb, sk, task) ? 1 : 0;

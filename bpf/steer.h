@@ -62,8 +62,6 @@ int sw_steer(struct bpf_sock_ops *ops)
 {
 	__u32 op = ops->op;
 
-	if (op == BPF_SOCK_OPS_TCP_CONNECT_CB)
-		bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 	if (op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB && op != BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB &&
 	    op != BPF_SOCK_OPS_TCP_LISTEN_CB && op != BPF_SOCK_OPS_RTT_CB &&
 	    (op != BPF_SOCK_OPS_STATE_CB || ops->args[1] != BPF_TCP_CLOSE))
@@ -94,6 +92,7 @@ int sw_steer(struct bpf_sock_ops *ops)
 		flow->state = FLOW_ACCEPTED;
 		break;
 	case BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB:
+		bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 		if (flow->state == FLOW_CHECKING || flow->state == FLOW_RELAY)
 			steer(ops, sk, flow, task);
 		// Paced, a lone connection keeps to the rate without losing packets.

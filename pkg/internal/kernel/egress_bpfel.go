@@ -187,9 +187,10 @@ const (
 )
 
 type egressSlot struct {
-	_      structs.HostLayout
-	Cookie uint64
-	Flow   egressFlow
+	_       structs.HostLayout
+	Cookie  uint64
+	FreedAt uint64
+	Flow    egressFlow
 }
 
 type egressTally struct {
