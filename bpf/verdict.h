@@ -195,7 +195,7 @@ __noinline int judge(__u32 ruleset, const struct peer *peer, struct verdict *ver
 	canonicalize(&key.addr);
 	struct peer to = { key.addr, peer->port, peer->protocol };
 	__u32 *class = bpf_map_lookup_elem(&prefixes, &key);
-	struct port_rule *rule = class ? find_port(ruleset, *class, &to) : NULL;
+	struct port_rule *rule = class && *class ? find_port(ruleset, *class, &to) : NULL;
 
 	if (to.protocol != IPPROTO_TCP && to.protocol != IPPROTO_UDP)
 		verdict->reason = REASON_PROTOCOL;

@@ -18,7 +18,7 @@ var protocols = []struct {
 }{{unix.IPPROTO_TCP, policy.TCP}, {unix.IPPROTO_UDP, policy.UDP}}
 
 // spans tabulates a verdict over all ports. It asks once for each run of ports
-// that no entry divides, and leaves out what is merely not allowed.
+// that no entry divides, and leaves out the verdicts that BPF gives by default.
 func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision) ([]kernel.Span, error) {
 	starts := []int{0, 53, 54, 80, 81, 443, 444, 1 << 16} // the ports with rules of their own
 	for _, e := range entries {
@@ -35,7 +35,7 @@ func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.D
 	for _, protocol := range protocols {
 		for i, start := range starts[:len(starts)-1] {
 			d := check(uint16(start), protocol.name)
-			if d.Reason == event.ReasonNotAllowed {
+			if d.Reason == event.ReasonNotAllowed || d.Reason == event.ReasonNotResolver {
 				continue
 			}
 			span := kernel.Span{Protocol: protocol.number, First: uint16(start), Last: uint16(starts[i+1] - 1), Reason: d.Reason, Checks: checksOf(d)}
@@ -68,7 +68,7 @@ func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
 		prefixes = append(prefixes, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
 	}
 
-	classes := map[string]kernel.Class{}
+	classes := map[string]kernel.Class{fingerprint(nil): 0} // BPF knows that class 0 is empty
 	total := 0
 	for _, prefix := range prefixes {
 		table, err := spans(ev.ForPrefix(prefix), func(port uint16, protocol policy.Protocol) policy.Decision {
@@ -82,7 +82,7 @@ func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
 			if total += len(table); total > maxSpans {
 				return fmt.Errorf("the address rules combine into more than %d port ranges", maxSpans)
 			}
-			classes[key] = kernel.Class(len(classes) + 1)
+			classes[key] = kernel.Class(len(classes))
 			if err := rules.AddClass(classes[key], table); err != nil {
 				return err
 			}
