@@ -85,13 +85,8 @@ static __always_inline bool no_room(struct task *task, struct file *file)
 SEC("lsm/file_open")
 int BPF_PROG(sw_open, struct file *file)
 {
-	if (file->f_flags & OPEN_FOR_EXEC) {
-		struct file_id id;
-		struct mark *mark = identify(file->f_inode, &id) ? find_mark(&id) : NULL;
-
-		// An audited program is reported once, by the hook below.
-		return REFUSE_IF(mark && mark->refused_uses & USE_EXEC && refuse_use(file, file->f_inode, USE_EXEC), EPERM);
-	}
+	if (file->f_flags & OPEN_FOR_EXEC)
+		return REFUSE_IF(refuse_use(file, file->f_inode, USE_EXEC), EPERM);
 	if (!(file->f_mode & FMODE_WRITE))
 		return 0;
 
@@ -110,8 +105,12 @@ SEC("lsm/bprm_check_security")
 int BPF_PROG(sw_exec, struct linux_binprm *bprm)
 {
 	struct file *file = bprm->file;
+	struct inode *inode = real_inode(file);
+	struct file_id id;
+	struct mark *mark = identify(inode, &id) ? find_mark(&id) : NULL;
 
-	return REFUSE_IF(refuse_use(file, real_inode(file), USE_EXEC), EPERM);
+	// What is only audited has been reported at the open.
+	return REFUSE_IF(mark && mark->refused_uses & USE_EXEC && refuse_use(file, inode, USE_EXEC), EPERM);
 }
 
 SEC("lsm/mmap_file")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/source/run"
 )
 
 func stateDirFlag() cli.Flag {
@@ -91,7 +92,7 @@ func (in instance) ensureDaemon(c *cli.Context) error {
 // startDaemon returns the process, and a channel that says why it has exited.
 func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 	self, err := os.Executable()
-	if err := errors.Join(err, in.layout.Make()); err != nil {
+	if err := errors.Join(err, in.layout.Make(), run.KeepDescriptors()); err != nil {
 		return nil, nil, err
 	}
 	log, err := os.OpenFile(in.layout.DaemonLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)

@@ -3,12 +3,16 @@ package egress
 import (
 	"archive/zip"
 	"bytes"
+	"crypto/ed25519"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/cgi"
 	"os"
 	"os/exec"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
@@ -56,6 +60,52 @@ func servePackages(t *testing.T) {
 	} {
 		h.Bed.Web.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) })
 	}
+}
+
+// serveSSH lets anyone in on port 22, and answers every command with its own text.
+func serveSSH(t *testing.T) {
+	t.Helper()
+	_, key, err := ed25519.GenerateKey(nil)
+	h.Must(t, err)
+	signer, err := ssh.NewSignerFromKey(key)
+	config := &ssh.ServerConfig{NoClientAuth: true}
+	config.AddHostKey(signer)
+	var l net.Listener
+	h.Must(t, err, h.Bed.InFar(func() (err error) {
+		l, err = net.Listen("tcp", at("::", 22))
+		return err
+	}))
+	t.Cleanup(func() { _ = l.Close() })
+	go bed.Serve(l, func(conn net.Conn) {
+		_, sessions, others, err := ssh.NewServerConn(conn, config)
+		if err != nil {
+			return
+		}
+		go ssh.DiscardRequests(others)
+		for session := range sessions {
+			channel, requests, _ := session.Accept()
+			for request := range requests {
+				if _ = request.Reply(true, nil); request.Type == "exec" {
+					_, _ = channel.Write(request.Payload[4:])
+					_, _ = channel.SendRequest("exit-status", false, make([]byte, 4))
+					_ = channel.Close()
+				}
+			}
+		}
+	})
+}
+
+func TestRealClientsOfSSHGoByName(t *testing.T) {
+	serveSSH(t)
+	eachFamily(t, func(t *testing.T, f bed.Family) {
+		login := "ssh -F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -" + f.Name[3:]
+		far, run := h.Watch(t), h.Shared.Run(t, "", "--allow", "ok.test:22", "--", "sh", "-c", login+" ok.test let in && "+login+" "+f.Other+" true")
+		run.Finish(t).Want(t, 255, "let in", "refused ssh → "+at(f.Other, 22))
+		if far.SawTo(f.Other, 0) {
+			t.Error("a refused packet arrived")
+		}
+		run.WantEvent(t, "egress allowed name-rule ok.test 22 "+f.OK)
+	})
 }
 
 func TestRealClientsNeedNoProxySettings(t *testing.T) {

@@ -119,12 +119,12 @@ func (l *launch) enter() error {
 		syscall.Setresgid(l.User.GID, l.User.GID, l.User.GID),
 		syscall.Setresuid(l.User.UID, l.User.UID, l.User.UID),
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
-		closeOnExec())
+		KeepDescriptors())
 	if err != nil {
 		return fmt.Errorf("give up privileges: %w", err)
 	}
 	return os.Chdir(string(l.Dir))
 }
 
-// closeOnExec keeps every descriptor but the first three from any child.
-func closeOnExec() error { return unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) }
+// KeepDescriptors keeps every descriptor but the first three from any child.
+func KeepDescriptors() error { return unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) }

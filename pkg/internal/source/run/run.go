@@ -53,8 +53,7 @@ type Plan struct {
 
 // Prepare checks all that it can without the daemon.
 func Prepare(opts Options) (*Plan, error) {
-	// Neither the command nor a daemon that we start may inherit the caller's descriptors.
-	if err := closeOnExec(); err != nil {
+	if err := KeepDescriptors(); err != nil {
 		return nil, err
 	}
 	user, err := caller()
