@@ -12,7 +12,7 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 IN_GUESTS := ./tests/egress ./tests/handoff ./pkg/internal/egress
 # Slow under emulation, and about the daemon rather than the kernel. They run on
 # the host in `make test`, and in guests too in `make soak`.
-HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|QuotasEvict|Fuzz
+HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|Fuzz
 FUZZTIME ?= 30s
 
 .PHONY: build demo test test-host test-guests bench soak fuzz lint generate check-generated

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
@@ -82,4 +83,19 @@ func TestAuditKeepsNoLimits(t *testing.T) {
 	task.WantEvent(t, "limit audited ttl")
 	conn := dial(t, task, "tcp", at(bed.V4.OK, bed.EchoPort))
 	h.Must(t, echo(conn, "over"), echo(conn, "and over"))
+}
+
+func TestModeOfALiveTaskCanChange(t *testing.T) {
+	f, task := bed.V4, h.Shared.Task(t, "")
+	task.SetPolicy(t, "{mode: audit}")
+	open := dial(t, task, "tcp", at(resolve(t, task, f, "other.test"), bed.EchoPort))
+	h.Must(t, echo(open, "audited"))
+
+	task.SetPolicy(t, "{mode: enforce}")
+	far := h.Watch(t)
+	wantErrno(t, echo(open, "too late"), unix.ECONNABORTED)
+	wantErrno(t, tryEcho(task, "tcp", at(f.Other, bed.EchoPort)), unix.EPERM)
+	if wantRcode(t, exchange(t, task, "udp", f.Resolver, question("other.test", dns.TypeA)), dns.RcodeNameError); far.Saw("too late") || far.Saw("other") {
+		t.Error("what audit mode had let through still passes")
+	}
 }
