@@ -142,7 +142,8 @@ static __always_inline bool on_connect(struct bpf_sock_addr *ctx, bool ip6)
 	set_peer(ctx, ip6, &peer.addr, peer.port);
 	judge(task->ruleset, &peer, &verdict);
 	// Only storage can be found from the other end, as that of an own socket must.
-	if (peer.protocol == IPPROTO_TCP && allows(verdict.reason))
+	// A socket never has both, or freeing its slot would uncover an older verdict.
+	if (peer.protocol == IPPROTO_TCP && allows(verdict.reason) && !bpf_sk_storage_get(&flows, ctx->sk, 0, 0))
 		claim_slot(cookie);
 
 	struct flow *flow = flow_of(ctx->sk, cookie, CREATE);

@@ -135,8 +135,9 @@ static __always_inline bool send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 			return false;
 		}
 	}
+	// Bound to a device, a socket can put even a local address on the wire.
 	if (flow->state == FLOW_OWN || flow->state == FLOW_RELAY)
-		return true;
+		return skb->ifindex == LOOPBACK_IFINDEX || revoke(skb, sk, flow, task, REASON_NOT_ALLOWED);
 	if (!review(skb, sk, flow, task))
 		return false;
 

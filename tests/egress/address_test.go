@@ -265,6 +265,18 @@ func TestOwnListenerOpensNoRemotePort(t *testing.T) {
 	})
 }
 
+func TestRelayedDNSStaysOnLoopback(t *testing.T) {
+	// As a neighbour that answers for 127.0.0.1 would arrange.
+	h.Finish(t, exec.Command("ip", "neighbour", "replace", "127.0.0.1", "lladdr", "ff:ff:ff:ff:ff:ff", "dev", "near")).Want(t, 0)
+	task, far := allow(t, "ok.test"), h.Watch(t)
+	family, resolver := sockaddr(bed.V4.Resolver, 53)
+	fd := socket(t, task, family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+	h.Must(t, unix.BindToDevice(fd, "near"))
+	if err := unix.Connect(fd, resolver); err == nil || far.SawTo("127.0.0.1", 0) {
+		t.Errorf("a packet for the relay left the host (%v)", err)
+	}
+}
+
 func TestTaskCannotPoseAsACaller(t *testing.T) {
 	task, far, port := h.Shared.Task(t, ""), h.Watch(t), newPort()
 	listen(t, task, "::", port)
