@@ -98,14 +98,16 @@ func TestKilledDaemonLeavesTasksEnforced(t *testing.T) {
 	h.Must(t, asking.WriteMsg(question("twin.test", dns.TypeA)))
 	waiting := secure(dial(t, task, "tcp", address), "ok.test")
 	done := make(chan error)
-	go func() { done <- get(waiting, "ok.test") }()
+	// TCP doubles its pause at each try, so it may wait as long again as the daemon was away.
+	h.Must(t, waiting.SetDeadline(time.Now().Add(3*h.Patience)))
+	go func() { done <- waiting.Handshake() }()
 	time.Sleep(300 * time.Millisecond)
 	if far.Saw("twin") || far.Saw("ok.test") || far.SawTo(f.Other, 80) {
 		t.Error("something went unchecked")
 	}
 
 	h.Shared.Start(t)
-	h.Must(t, <-done) // with no new lookup
+	h.Must(t, <-done, get(waiting, "ok.test")) // with no new lookup
 	if e := task.WantEvent(t, "egress denied not-allowed 80 "+f.Other); e.Count != 5 {
 		t.Errorf("5 refusals were counted as %d", e.Count)
 	}

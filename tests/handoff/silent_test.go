@@ -55,8 +55,9 @@ func TestBtrfsSubvolumesAreApart(t *testing.T) {
 	h.Shared.Start(t)
 	wantRefused(t, dir, "./early")
 
-	// A snapshot shares the inode's generation as well as its number.
-	root(t, dir, "btrfs -q subvolume create a; "+plant("a/script")+"chown -R 65534 a; btrfs -q subvolume snapshot a b")
+	// A snapshot shares the inode's generation as well as its number. The sync
+	// begins a new generation, as the mark above holds in every subvolume.
+	root(t, dir, "sync; btrfs -q subvolume create a; "+plant("a/script")+"chown -R 65534 a; btrfs -q subvolume snapshot a b")
 	task(t, dir+"/a", "echo >>script")
 	if inode(t, dir+"/a/script") != inode(t, dir+"/b/script") {
 		t.Fatal("the numbers differ, so this shows nothing")
