@@ -72,6 +72,9 @@ func TestHandoffIsEnforcedOrAnnounced(t *testing.T) {
 	strict := shell(t, "", "true", "--policy", h.PolicyFile(t, "{handoff: {mode: enforce}}")).Finish(t)
 	byDefault, doctor := shell(t, "", "true"), h.NewDaemon(t).Call(t, "doctor")
 	result := byDefault.Finish(t)
+	if active, err := os.ReadFile("/sys/kernel/security/lsm"); err == nil && !strings.Contains(string(active), "bpf") && handoffWorks(t) {
+		t.Fatalf("handoff is said to work with only these LSMs: %s", active)
+	}
 	if handoffWorks(t) {
 		strict.Want(t, 0)
 		doctor.Want(t, 0, "ok  egress", "ok  names", "ok  handoff")
