@@ -163,7 +163,7 @@ func prune(answer *dns.Msg, question string) findings {
 	for len(chain) <= maxChain {
 		i := slices.IndexFunc(answer.Answer, func(record dns.RR) bool {
 			_, isCNAME := record.(*dns.CNAME)
-			return isCNAME && strings.EqualFold(record.Header().Name, chain[len(chain)-1])
+			return isCNAME && record.Header().Class == dns.ClassINET && strings.EqualFold(record.Header().Name, chain[len(chain)-1])
 		})
 		if i < 0 {
 			break
