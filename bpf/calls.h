@@ -3,13 +3,9 @@
 // process. The hooks in packets.h have the last word.
 #pragma once
 
-#include "flow.h"
+#include "sockets.h"
 
 #define ECONNREFUSED 111
-
-// The daemon's listeners for DNS over TCP: IPv4, then IPv6. A socket leaves
-// this map when it closes, so nobody else can take a dead daemon's place.
-MAP(relays, SOCKMAP, __u32, __u64, 2, 0);
 
 SEC("cgroup/sock_create")
 int sw_create(struct bpf_sock *sk)
@@ -80,7 +76,8 @@ static __always_inline bool relay(struct bpf_sock_addr *ctx, bool ip6, struct fl
 {
 	__u32 family = !is_mapped(&peer->addr);
 	struct addr loopback = family ? (struct addr){} : mapped(0);
-	struct bpf_sock *listener = bpf_map_lookup_elem(&relays, &family);
+	__u64 place = bpf_get_netns_cookie(ctx) * 2 + family;
+	struct bpf_sock *listener = bpf_map_lookup_elem(&listeners, &place);
 
 	if (!listener) {
 		struct verdict verdict = { .reason = REASON_UNCHECKED };
@@ -96,11 +93,26 @@ static __always_inline bool relay(struct bpf_sock_addr *ctx, bool ip6, struct fl
 	return true;
 }
 
-static __always_inline bool over_hello_quota(const struct task *task)
+// Whether what is sent to a peer should leave by a guarded link. If it does not,
+// its packets are judged as those of any socket that never called connect().
+static __always_inline bool is_for_link(struct bpf_sock_addr *ctx, const struct task *task, const struct peer *peer)
 {
-	struct usage *usage = find_usage(task->key);
+	return !is_loopback(&peer->addr) && has_inner_end(bpf_get_netns_cookie(ctx), task->key, 0);
+}
 
-	return !audited(task) && (!usage || usage->hellos >= HELLO_QUOTA);
+// The link counts such a flow, but only here is its process known.
+static __always_inline bool leave_to_link(struct bpf_sock_addr *ctx, struct flow *flow, const struct task *task,
+					  const struct peer *peer, const struct verdict *verdict)
+{
+	struct tally_key key = { task->key, verdict->name, *peer, verdict->reason, !allows(verdict->reason) };
+
+	begin(flow, task, peer, FLOW_NEW);
+	flow->faithful = 0;
+	if (peer->port == DNS_PORT || verdict->checks)
+		remember_owner(bpf_get_socket_cookie(ctx));
+	else
+		add_tally(&key, CURRENT_PROCESS, 0, 0, 0);
+	return true;
 }
 
 static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, struct flow *flow, struct task *task,
@@ -119,6 +131,8 @@ static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, str
 		bpf_set_retval(-ECONNREFUSED);
 		return false;
 	}
+	if ((allows(verdict->reason) || audited(task)) && is_for_link(ctx, task, peer))
+		return leave_to_link(ctx, flow, task, peer, verdict);
 	if (verdict->reason == REASON_RESOLVER || verdict->checks) {
 		if (over_hello_quota(task))
 			return refuse(task, peer, verdict->name, REASON_QUOTA, CURRENT_PROCESS);
@@ -179,6 +193,8 @@ static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 		return true;
 
 	judge(task->ruleset, &peer, &verdict);
+	if (allows(verdict.reason) && is_for_link(ctx, task, &peer))
+		return leave_to_link(ctx, flow, task, &peer, &verdict);
 	if (peer.port != DNS_PORT && allows(verdict.reason))
 		return !flow->faithful || open_flow(flow, task, &peer, &verdict, CURRENT_PROCESS);
 

@@ -31,7 +31,8 @@ struct query {
 const struct query *query_type __attribute__((unused));
 
 // Never attached. The daemon runs it to charge a task for bytes that it sends
-// on the task's behalf or, with none, to ask for the verdict on a peer.
+// on the task's behalf or, with none, to ask for the verdict on a peer: on
+// answering it, if it has no protocol.
 SEC("tc")
 int sw_query(struct __sk_buff *skb)
 {
@@ -46,6 +47,8 @@ int sw_query(struct __sk_buff *skb)
 		return 1;
 	if (query.bytes)
 		query.verdict.reason = charge(query.task, query.bytes);
+	else if (!query.peer.protocol)
+		query.verdict.reason = judge_caller(task->ruleset, &query.peer.addr);
 	else
 		judge(task->ruleset, &query.peer, &query.verdict);
 	return bpf_skb_store_bytes(skb, 0, &query, sizeof(query), 0) ? 1 : 0;

@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What the cgroup programs remember about each of a task's sockets.
+// A flow's life, from its verdict to its count, at either attach point.
 #pragma once
 
+#include "meter.h"
 #include "tally.h"
-
-#define AF_INET 2
-#define SOCK_STREAM 1
-#define SOCK_DGRAM 2
 
 enum flow_state {
 	FLOW_NEW,      // not judged yet
@@ -16,7 +13,8 @@ enum flow_state {
 	FLOW_OWN,      // to another socket of the same task
 	FLOW_ACCEPTED, // made into the task, from where is not known yet
 	FLOW_INBOUND,  // made into the task from outside it
-	FLOW_CUT,      // refused, and waiting for the daemon to end it
+	FLOW_CUT,      // refused, and waiting to be ended
+	FLOW_LINKED,   // left to the programs on the task's link
 };
 
 struct flow {
@@ -26,7 +24,10 @@ struct flow {
 	__u32 received;
 	__u32 flushed_at;
 	__u32 hello_end; // the daemon sends the bytes before this sequence number
-	__u32 own_mark;	 // the socket's, while ours steers it
+	union {
+		__u32 own_mark;	 // the socket's, while ours steers it
+		__u32 inner_end; // the interface that it leaves by, while it is FLOW_LINKED
+	};
 	__u64 scope;	 // of its entry in hellos, or 0 if it has none
 	__u8 state;
 	__u8 checks; // the ways to prove its name; once open, the one it used
@@ -34,16 +35,17 @@ struct flow {
 	// packet for some other address is the work of DNAT.
 	__u8 faithful;
 	__u8 released;
+	__u16 proxy_port; // for a tunnel, whose key has the port that was asked for
 };
 
 struct hello_key {
-	__u64 scope; // the task; for a relay, the network namespace with the top bit set
+	__u64 scope; // the task or, for a relay, the network namespace; and the bits below
 	struct peer local;
 	struct peer remote;
 };
 
-// A TCP connection that the daemon has to look at. BPF writes the first half,
-// and the daemon's approval is the second.
+// A TCP connection that the daemon has to look at. BPF writes the first part and
+// the last, and the daemon the rest.
 struct hello {
 	__u64 cookie;
 	struct peer asked; // the resolver, for a relay
@@ -55,99 +57,34 @@ struct hello {
 	__u32 name;
 	__u8 check;
 	__u8 reason; // REASON_NONE until judged
+	__u16 tunnel_port; // what a proxy was asked for
+	__u8 begun;	   // a daemon has sent some of its bytes
+
+	__u8 checks;
 };
 
 #define HELLO_QUOTA 1024
 #define RELAY_SCOPE (1ULL << 63)
+#define LINK_SCOPE (1ULL << 62)
 
-// A peer that has sent a datagram to a socket, and so may be answered.
-struct caller {
-	__u64 cookie;
-	__u32 ruleset;
-	struct peer peer;
-};
+// In audit mode a flow passes with the daemon dead, and must not stay steered.
+#define AUDIT_STEER_LIMIT 32768
 
-// Allocating storage for a socket is half of what a connection costs, so an
-// outgoing one takes the slot that its cookie points at, if that is free.
-struct slot {
-	__u64 cookie;
-	__u64 freed_at;
-	struct flow flow;
-};
-
-#define SLOTS (1 << 12)
-#define SLOT_REST (SECOND / 10)
-
-MAP(slots, ARRAY, __u32, struct slot, SLOTS, 0);
-MAP(flows, SK_STORAGE, int, struct flow, 0, BPF_F_NO_PREALLOC);
 MAP(hellos, HASH, struct hello_key, struct hello, 1 << 17, BPF_F_NO_PREALLOC);
-MAP(callers, LRU_HASH, struct caller, __u8, 1 << 14, 0);
-// The task of the cgroup that the running program is attached to.
-MAP(attached, CGROUP_STORAGE, __u64, __u32, 0, 0);
 
-// Returns NULL once the task has ended, and then everything is refused.
-static __always_inline struct task *this_task(void)
-{
-	return find_task(*(__u32 *)bpf_get_local_storage(&attached, 0));
-}
+// The daemon's listeners for DNS over TCP, by network namespace times two, plus
+// one for IPv6. A socket leaves this map when it closes, so nobody else can take
+// a dead daemon's place, and the entry under 0 shows that a daemon lives.
+MAP(listeners, SOCKHASH, __u64, __u64, 2 * MAX_TASKS, 0);
 
 static __always_inline __u32 coarse_seconds(void)
 {
 	return bpf_ktime_get_coarse_ns() >> 30;
 }
 
-static __always_inline struct slot *slot_of(__u64 cookie)
-{
-	__u32 index = cookie % SLOTS;
-
-	return bpf_map_lookup_elem(&slots, &index);
-}
-
-#define CREATE BPF_SK_STORAGE_GET_F_CREATE
-
-static __always_inline struct flow *flow_of(void *sk, __u64 cookie, __u64 flags)
-{
-	struct slot *slot = slot_of(cookie);
-
-	return slot && slot->cookie == cookie ? &slot->flow : bpf_sk_storage_get(&flows, sk, 0, flags);
-}
-
-// A freed slot rests a while, since a packet's program may still hold it.
-static __always_inline void claim_slot(__u64 cookie)
-{
-	struct slot *slot = slot_of(cookie);
-
-	if (slot && bpf_ktime_get_coarse_ns() > slot->freed_at + SLOT_REST && !__sync_val_compare_and_swap(&slot->cookie, 0, cookie))
-		slot->flow = (struct flow){};
-}
-
-static __always_inline void free_slot(__u64 cookie)
-{
-	struct slot *slot = slot_of(cookie);
-
-	if (slot && slot->cookie == cookie) {
-		slot->freed_at = bpf_ktime_get_coarse_ns();
-		__sync_lock_test_and_set(&slot->cookie, 0);
-	}
-}
-
 static __always_inline bool same_peer(const struct peer *a, const struct peer *b)
 {
 	return a->port == b->port && same_addr(&a->addr, &b->addr);
-}
-
-static __always_inline void socket_ends(struct bpf_sock *sk, struct peer *local, struct peer *remote)
-{
-	*local = (struct peer){ .port = sk->src_port, .protocol = sk->protocol };
-	*remote = (struct peer){ .port = bpf_ntohs(sk->dst_port), .protocol = sk->protocol };
-	if (sk->family == AF_INET) {
-		local->addr = mapped(sk->src_ip4);
-		remote->addr = mapped(sk->dst_ip4);
-		asm volatile(""); // keeps clang from merging loads that the verifier must see apart
-		return;
-	}
-	local->addr = (struct addr){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
-	remote->addr = (struct addr){ { sk->dst_ip6[0], sk->dst_ip6[1], sk->dst_ip6[2], sk->dst_ip6[3] } };
 }
 
 static __always_inline void flush(struct flow *flow)
@@ -179,6 +116,7 @@ static __always_inline void begin(struct flow *flow, const struct task *task, co
 	flow->flushed_at = coarse_seconds();
 	flow->state = state;
 	flow->checks = 0;
+	flow->proxy_port = 0;
 }
 
 // Applies a verdict to a socket that is about to talk to a peer, counts it, and
@@ -207,21 +145,54 @@ static __always_inline bool open_flow(struct flow *flow, const struct task *task
 	return true;
 }
 
-// Takes up the daemon's approval of a checking flow, if there is one.
-static __always_inline void adopt_approval(struct flow *flow, struct bpf_sock *sk, __u64 cookie)
+static __always_inline bool over_hello_quota(const struct task *task)
 {
-	struct hello_key key = { .scope = flow->scope };
+	struct usage *usage = find_usage(task->key);
 
-	socket_ends(sk, &key.local, &key.remote);
-	struct hello *hello = bpf_map_lookup_elem(&hellos, &key);
+	return !audited(task) && (!usage || usage->hellos >= HELLO_QUOTA);
+}
+
+// Without an entry the flow can get no approval, so its data is refused.
+static __always_inline bool add_hello(struct flow *flow, const struct hello_key *key, __u64 cookie, __u32 first_seq)
+{
+	struct usage *usage = find_usage(flow->key.task);
+	struct hello hello = { cookie, flow->key.peer, flow->key.task, first_seq, .checks = flow->checks };
+
+	if (!usage || usage->hellos >= 2 * HELLO_QUOTA || bpf_map_update_elem(&hellos, key, &hello, BPF_ANY))
+		return false;
+	__sync_fetch_and_add(&usage->hellos, 1);
+	flow->scope = key->scope;
+	return true;
+}
+
+static __always_inline void remove_hello(struct flow *flow, const struct hello_key *key)
+{
+	struct usage *usage = find_usage(flow->key.task);
+
+	if (!(int)bpf_map_delete_elem(&hellos, key) && usage && find_task(flow->key.task))
+		__sync_fetch_and_add(&usage->hellos, -1);
+	flow->scope = 0;
+}
+
+// Takes up the daemon's approval of a checking flow, if there is one.
+static __always_inline void adopt_approval(struct flow *flow, const struct hello_key *key, __u64 cookie)
+{
+	struct hello *hello = bpf_map_lookup_elem(&hellos, key);
 
 	if (!hello || hello->cookie != cookie || !hello->reason)
 		return;
-	flow->state = FLOW_OPEN;
-	flow->ruleset = hello->ruleset;
+	flush(flow);
+	// Before the state, as another CPU may be judging the task's next segment.
 	flow->hello_end = hello->end_seq;
+	__sync_lock_test_and_set(&flow->ruleset, hello->ruleset);
+	flow->state = FLOW_OPEN;
 	flow->checks = hello->check;
 	flow->key.name = hello->name;
+	if (hello->tunnel_port) {
+		flow->proxy_port = hello->asked.port;
+		flow->key.peer.port = hello->tunnel_port;
+		flow->key.proxied = 1;
+	}
 	// In audit mode the daemon also lets go of what it would have refused, and
 	// has counted that itself.
 	flow->key.reason = hello->reason;
@@ -230,47 +201,78 @@ static __always_inline void adopt_approval(struct flow *flow, struct bpf_sock *s
 		add_tally(&flow->key, cookie, 1, hello->end_seq - hello->first_seq, 0);
 }
 
-enum receiver { NOBODY, STRANGER, SAME_TASK };
-
-// Whose socket would take a packet from one peer to another. A wildcard listener
-// matches any address, so the caller must also know that the packet stays here.
-static __always_inline enum receiver receiver_of(void *ctx, __u32 task, const struct peer *from, const struct peer *to)
+// Whether the bytes from a sequence number on are the daemon's to send.
+static __always_inline bool is_unjudged(const struct flow *flow, __u32 seq)
 {
-	struct bpf_sock_tuple tuple = {};
-	struct bpf_sock *sk;
-
-	if (is_mapped(&to->addr)) {
-		tuple.ipv4.saddr = from->addr.words[3];
-		tuple.ipv4.daddr = to->addr.words[3];
-		tuple.ipv4.sport = bpf_htons(from->port);
-		tuple.ipv4.dport = bpf_htons(to->port);
-		if (to->protocol == IPPROTO_TCP)
-			sk = bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
-		else
-			sk = bpf_sk_lookup_udp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
-	} else {
-		__builtin_memcpy(tuple.ipv6.saddr, &from->addr, sizeof(from->addr));
-		__builtin_memcpy(tuple.ipv6.daddr, &to->addr, sizeof(to->addr));
-		tuple.ipv6.sport = bpf_htons(from->port);
-		tuple.ipv6.dport = bpf_htons(to->port);
-		if (to->protocol == IPPROTO_TCP)
-			sk = bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
-		else
-			sk = bpf_sk_lookup_udp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
-	}
-	if (!sk)
-		return NOBODY;
-
-	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
-	enum receiver receiver = flow && flow->key.task == task ? SAME_TASK : STRANGER;
-
-	bpf_sk_release(sk);
-	return receiver;
+	return flow->state == FLOW_CHECKING || (flow->scope && (__s32)(seq - flow->hello_end) < 0);
 }
 
-static __always_inline bool has_called(__u64 cookie, const struct task *task, const struct peer *peer)
+// Whether a flow's policy has changed, or the pause that let it pass has ended.
+static __always_inline bool is_stale(const struct flow *flow, const struct task *task)
 {
-	struct caller key = { cookie, task->ruleset, *peer };
+	return flow->ruleset != task->ruleset || (task->paused_until && flow->key.audited && !audited(task));
+}
 
-	return bpf_map_lookup_elem(&callers, &key);
+// Whether a ruleset allows an open flow. Its name counts even after the address
+// has expired, but it can give no further proof of that name.
+__noinline int still_allowed(const struct flow *flow, __u32 ruleset)
+{
+	if (!flow)
+		return false;
+
+	struct peer peer = flow->key.peer;
+	struct port_rule *rule = find_port(ruleset, flow->key.name, &peer);
+	bool by_name = flow->key.name && rule && allows(rule->reason) && (!rule->checks || rule->checks & flow->checks & ~CHECK_PROXY);
+	struct verdict verdict = {};
+
+	if (flow->state == FLOW_INBOUND || flow->key.reason == REASON_REPLY)
+		return allows(judge_caller(ruleset, &peer.addr));
+	if (flow->proxy_port) {
+		peer.port = flow->proxy_port;
+		give_verdict(ruleset, &peer, &verdict, true);
+		return allows(verdict.reason) && (!verdict.checks || (verdict.checks & CHECK_PROXY && by_name));
+	}
+	judge(ruleset, &peer, &verdict);
+	if (verdict.reason == REASON_ADDRESS_RULE)
+		return !verdict.checks || flow->state == FLOW_CHECKING;
+	if (!verdict.name && verdict.reason != REASON_NOT_ALLOWED)
+		return false;
+	if (flow->state == FLOW_CHECKING)
+		return allows(verdict.reason);
+	return by_name || (!flow->checks && allows(verdict.reason) && !verdict.checks);
+}
+
+// Refuses a flow that was passing, and returns whether it goes on all the same.
+// In audit mode it is counted once.
+static __always_inline bool revoke_flow(struct flow *flow, const struct task *task, __u8 reason, __u64 owner)
+{
+	struct tally_key key = flow->key;
+
+	key.task = task->key;
+	key.reason = reason;
+	key.audited = audited(task);
+	if (key.audited && flow->key.audited)
+		return true;
+	flush(flow);
+	add_tally(&key, owner, 1, 0, 0);
+	if (key.audited) {
+		flow->key.audited = 1;
+		flow->key.reason = reason;
+	}
+	return key.audited;
+}
+
+// Charges and counts what a flow sends. Returns why it may not: REASON_RATE
+// drops one packet, and any other reason must end the flow.
+static __always_inline __u8 spend(struct flow *flow, const struct task *task, __u32 bytes, __u64 owner)
+{
+	if (bytes && is_limited(task)) {
+		__u8 reason = charge(task->key, bytes);
+		struct peer nobody = {};
+
+		if (reason == REASON_RATE ? !refuse(task, &nobody, 0, reason, 0) : reason && !revoke_flow(flow, task, reason, owner))
+			return reason;
+	}
+	account(flow, &flow->sent, bytes);
+	return REASON_NONE;
 }

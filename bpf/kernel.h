@@ -148,7 +148,18 @@ struct cgroup {
 	struct cgroup *ancestors[];
 };
 
+struct net {
+	__u64 net_cookie;
+};
+
+struct sock_common {
+	struct {
+		struct net *net;
+	} skc_net;
+};
+
 struct sock {
+	struct sock_common __sk_common;
 	struct {
 		struct cgroup *cgroup;
 	} sk_cgrp_data;
@@ -182,3 +193,20 @@ struct btrfs_inode {
 };
 
 #pragma clang attribute pop
+
+// Turns a pointer that the verifier tracks into a number.
+static __always_inline __u64 address_of(const void *pointer)
+{
+	__u64 address = 0;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+	return address;
+}
+
+static __always_inline void *pointer_at(const void *address)
+{
+	void *pointer = NULL;
+
+	bpf_probe_read_kernel(&pointer, sizeof(pointer), address);
+	return pointer;
+}

@@ -3,73 +3,83 @@
 // should have gone to the queue and did not is refused here.
 #pragma once
 
-#include "flow.h"
 #include "parse.h"
+#include "sockets.h"
 
 #define LOOPBACK_IFINDEX 1
+
+// The firewall gives this priority to what it keeps from the queue, as over its task's share.
+volatile const __u32 over_share_priority;
+
+// Why a packet that should have gone to the daemon is here instead.
+static __always_inline __u8 unserved(struct __sk_buff *skb)
+{
+	return skb->priority == over_share_priority ? REASON_QUOTA : REASON_UNCHECKED;
+}
 
 // Has the daemon end a TCP connection, so that its program does not just hang.
 static __always_inline void cut(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow)
 {
-	struct notice notice = { .cookie = bpf_get_socket_cookie(skb) };
+	struct notice notice = { .cookie = bpf_get_socket_cookie(skb), .task = flow->key.task };
 
 	flow->state = FLOW_CUT;
 	socket_ends(sk, &notice.local, &notice.remote);
-	if (notice.remote.protocol == IPPROTO_TCP)
+	if (notice.remote.protocol == IPPROTO_TCP && within_trickle(flow->key.task, METER_NOTICES))
 		bpf_ringbuf_output(&notices, &notice, sizeof(notice), 0);
 }
 
-// Refuses a flow that was passing. In audit mode it is counted once, and goes on.
 static __always_inline bool revoke(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u8 reason)
 {
-	struct peer peer = flow->key.peer;
-
-	if (audited(task) && flow->key.audited)
+	if (revoke_flow(flow, task, reason, bpf_get_socket_cookie(skb)))
 		return true;
-	flush(flow);
-	if (!refuse(task, &peer, flow->key.name, reason, bpf_get_socket_cookie(skb))) {
-		cut(skb, sk, flow);
-		return false;
-	}
-	flow->key.reason = reason;
-	flow->key.audited = 1;
-	return true;
-}
-
-// Whether a new policy allows an open flow. Its name counts even after the
-// address has expired, but it can give no further proof of that name.
-static __always_inline bool still_allowed(struct flow *flow, struct task *task)
-{
-	struct peer peer = flow->key.peer;
-	struct verdict verdict = {};
-
-	judge(task->ruleset, &peer, &verdict);
-	if (verdict.reason == REASON_ADDRESS_RULE)
-		return true;
-	if (!verdict.name && verdict.reason != REASON_NOT_ALLOWED)
-		return false;
-	if (flow->state == FLOW_CHECKING)
-		return allows(verdict.reason);
-
-	struct port_rule *rule = find_port(task->ruleset, flow->key.name, &peer);
-
-	if (rule && rule->reason == REASON_NAME_RULE && (!rule->checks || rule->checks & flow->checks))
-		return true;
-	return !flow->checks && allows(verdict.reason) && !verdict.checks;
+	cut(skb, sk, flow);
+	return false;
 }
 
 // Brings a flow up to date with the daemon's approval and the task's policy.
 static __always_inline bool review(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task)
 {
 	if (flow->state == FLOW_CHECKING && flow->scope)
-		adopt_approval(flow, sk, bpf_get_socket_cookie(skb));
-
-	bool resumed = flow->key.audited && task->paused_until && !audited(task);
-
-	if ((flow->ruleset == task->ruleset && !resumed) || (flow->state != FLOW_OPEN && flow->state != FLOW_CHECKING))
+		adopt_for_socket(flow, sk, bpf_get_socket_cookie(skb));
+	if (!is_stale(flow, task) || (flow->state != FLOW_OPEN && flow->state != FLOW_CHECKING && flow->state != FLOW_INBOUND))
 		return flow->state != FLOW_CUT;
 	flow->ruleset = task->ruleset;
-	return still_allowed(flow, task) || revoke(skb, sk, flow, task, REASON_REVOKED);
+	return still_allowed(flow, flow->ruleset) || revoke(skb, sk, flow, task, REASON_REVOKED);
+}
+
+__noinline int is_inner_end(__u64 address, __u32 task, __u32 ifindex)
+{
+	struct sock *sock = (void *)address;
+
+	return has_inner_end(BPF_CORE_READ(sock, __sk_common.skc_net.net, net_cookie), task, ifindex);
+}
+
+// Whether a packet crosses a guarded link, whose programs then have the last word.
+static __always_inline bool is_on_link(struct __sk_buff *skb, struct bpf_sock *sk, const struct task *task)
+{
+	return sk && skb->ifindex != LOOPBACK_IFINDEX && is_inner_end(address_of(sk), task->key, skb->ifindex);
+}
+
+// Spares a connection's later packets that question, while they take the same way.
+static __always_inline void note_link(struct __sk_buff *skb, struct bpf_sock *sk, const struct task *task)
+{
+	struct flow *flow = sk && sk->protocol == IPPROTO_TCP ? flow_of(sk, bpf_get_socket_cookie(skb), 0) : NULL;
+
+	if (!flow || flow->scope || flow->key.task != task->key)
+		return;
+	flow->ruleset = task->ruleset;
+	flow->inner_end = skb->ifindex;
+	flow->state = FLOW_LINKED;
+}
+
+// A socket outlives its task where a cgroup is attached again, and inherits nothing.
+static __always_inline void disown(struct flow *flow, const struct task *task)
+{
+	if (flow->key.task == task->key)
+		return;
+	flow->key = (struct tally_key){ .task = task->key };
+	flow->sent = flow->received = flow->scope = flow->faithful = 0;
+	flow->state = FLOW_NEW;
 }
 
 static __always_inline bool is_own(struct __sk_buff *skb, struct task *task, const struct peer *from, const struct peer *to)
@@ -95,26 +105,38 @@ static __always_inline void classify_accepted(struct __sk_buff *skb, struct flow
 		return;
 	}
 	begin(flow, task, &logged, FLOW_INBOUND);
-	flow->key.reason = REASON_REPLY;
-	add_tally(&flow->key, 0, 1, 0, 0);
+	flow->key.reason = judge_caller(task->ruleset, &remote->addr);
+	flow->key.audited = !allows(flow->key.reason) && audited(task);
+	if (allows(flow->key.reason))
+		add_tally(&flow->key, 0, 1, 0, 0);
+	else
+		flow->ruleset = 0; // so that it is reviewed
 }
 
-static __always_inline bool spend(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u32 bytes)
+// A listener's SYN-ACK is the first answer to a caller.
+static __always_inline bool greet(struct __sk_buff *skb, struct task *task, const struct packet *p)
 {
-	if (bytes && is_limited(task)) {
-		__u8 reason = charge(task->key, bytes);
-		struct peer nobody = {};
+	struct peer logged = { p->to.addr, p->from.port, IPPROTO_TCP };
 
-		if (reason == REASON_RATE ? !refuse(task, &nobody, 0, reason, 0) : reason && !revoke(skb, sk, flow, task, reason))
-			return false;
-	}
-	account(flow, &flow->sent, bytes);
-	return true;
+	return allows(judge_caller(task->ruleset, &p->to.addr)) || is_own(skb, task, &p->from, &p->to) ||
+	       refuse(task, &logged, 0, REASON_NOT_CALLER, 0);
+}
+
+static __always_inline bool send_bytes(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, __u32 bytes)
+{
+	__u8 reason = spend(flow, task, bytes, bpf_get_socket_cookie(skb));
+
+	if (reason && reason != REASON_RATE)
+		cut(skb, sk, flow);
+	return !reason;
 }
 
 static __always_inline bool send_tcp(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, struct packet *p)
 {
-	if (flow->state == FLOW_ACCEPTED)
+	struct peer anyone = {};
+
+	// An open connection that is older than its task was made into it, if it is on a listener's port.
+	if (flow->state == FLOW_ACCEPTED || (flow->state == FLOW_NEW && !p->syn && receiver_of(skb, task->key, &anyone, &p->from) == SAME_TASK))
 		classify_accepted(skb, flow, task, &p->from, &p->to);
 	if (p->syn && is_forged(skb, p) && !revoke(skb, sk, flow, task, REASON_NOT_ALLOWED))
 		return false;
@@ -131,7 +153,7 @@ static __always_inline bool send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 		}
 		socket_ends(sk, &local, &remote);
 		judge(task->ruleset, &remote, &verdict);
-		if (verdict.reason == REASON_RESOLVER)
+		if (verdict.reason == REASON_RESOLVER || (verdict.checks && !p->syn))
 			verdict.reason = REASON_UNCHECKED;
 		if (!open_flow(flow, task, &remote, &verdict, 0)) {
 			cut(skb, sk, flow);
@@ -143,17 +165,14 @@ static __always_inline bool send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 		return skb->ifindex == LOOPBACK_IFINDEX || revoke(skb, sk, flow, task, REASON_NOT_ALLOWED);
 	if (!review(skb, sk, flow, task))
 		return false;
-
-	bool unjudged = flow->state == FLOW_CHECKING || (flow->scope && (__s32)(p->seq - flow->hello_end) < 0);
-
-	if (!p->payload || !unjudged || audited(task))
-		return spend(skb, sk, flow, task, p->payload);
+	if (!p->payload || !is_unjudged(flow, p->seq) || audited(task))
+		return send_bytes(skb, sk, flow, task, p->payload);
 	if (p->syn) // Fast Open: the kernel sends the data again, after the handshake
 		return false;
 
 	struct peer peer = flow->key.peer;
 
-	return refuse(task, &peer, flow->key.name, REASON_UNCHECKED, bpf_get_socket_cookie(skb));
+	return refuse(task, &peer, flow->key.name, unserved(skb), bpf_get_socket_cookie(skb));
 }
 
 static __always_inline bool send_udp(struct __sk_buff *skb, struct bpf_sock *sk, struct flow *flow, struct task *task, struct packet *p)
@@ -171,22 +190,22 @@ static __always_inline bool send_udp(struct __sk_buff *skb, struct bpf_sock *sk,
 	if (is_forged(skb, p) && !has_called(cookie, task, &p->to))
 		return refuse(task, &p->to, 0, REASON_NOT_ALLOWED, CURRENT_PROCESS);
 	if (flow->state == FLOW_OPEN && same_peer(&to, &flow->key.peer) && (flow->key.reason != REASON_REPLY || flow->ruleset == task->ruleset))
-		return review(skb, sk, flow, task) && spend(skb, sk, flow, task, p->payload);
+		return review(skb, sk, flow, task) && send_bytes(skb, sk, flow, task, p->payload);
 
 	struct verdict verdict = {};
 
 	judge(task->ruleset, &to, &verdict);
 	if (verdict.reason == REASON_RESOLVER) { // only the daemon passes questions on
-		verdict.reason = REASON_UNCHECKED;
+		verdict.reason = unserved(skb);
 	} else if (!allows(verdict.reason)) {
 		if (is_own(skb, task, &p->from, &p->to))
 			return true;
 		if (has_called(cookie, task, &to))
-			verdict = (struct verdict){ .reason = REASON_REPLY };
+			verdict = (struct verdict){ .reason = judge_caller(task->ruleset, &to.addr) };
 	}
 	// A question comes here from the queue, so the running process is the daemon.
 	return open_flow(flow, task, &to, &verdict, to.port == DNS_PORT ? cookie : CURRENT_PROCESS) &&
-	       spend(skb, sk, flow, task, p->payload);
+	       send_bytes(skb, sk, flow, task, p->payload);
 }
 
 static __always_inline bool on_egress(struct __sk_buff *skb, struct bpf_sock *sk, struct task *task)
@@ -198,17 +217,24 @@ static __always_inline bool on_egress(struct __sk_buff *skb, struct bpf_sock *sk
 		return true;
 	if (!task)
 		return false;
-	if (p.refusal)
-		return refuse(task, &p.to, 0, p.refusal, 0);
 	if (sk)
 		sk = bpf_sk_fullsock(sk);
-	if (sk && sk->state == BPF_TCP_LISTEN)
+	if (is_on_link(skb, sk, task)) {
+		note_link(skb, sk, task);
 		return true;
+	}
+	if (p.refusal)
+		return refuse(task, &p.to, 0, p.refusal, 0);
+	if (sk && sk->state == BPF_TCP_LISTEN)
+		return greet(skb, task, &p);
 
 	struct flow *flow = sk ? flow_of(sk, bpf_get_socket_cookie(skb), CREATE) : NULL;
 
 	if (!sk || !flow)
 		return refuse(task, &p.to, 0, REASON_QUOTA, 0);
+	disown(flow, task);
+	if (flow->state == FLOW_LINKED)
+		flow->state = FLOW_NEW;
 	return p.to.protocol == IPPROTO_TCP ? send_tcp(skb, sk, flow, task, &p) : send_udp(skb, sk, flow, task, &p);
 }
 
@@ -219,18 +245,23 @@ static __always_inline bool on_ingress(struct __sk_buff *skb, struct bpf_sock *s
 	if (!task || !sk || sk->state == BPF_TCP_LISTEN)
 		return task;
 
-	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
+	// A UDP socket needs one to be told of its callers.
+	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), sk->type == SOCK_DGRAM ? CREATE : 0);
 	struct packet p = {};
 
 	parse(skb, &p);
 	if (!flow || p.refusal || p.rst)
+		return true;
+	disown(flow, task);
+	if (p.to.protocol == IPPROTO_TCP && is_on_link(skb, sk, task))
 		return true;
 	if (p.to.protocol == IPPROTO_UDP && (flow->state == FLOW_NEW || !same_peer(&p.from, &flow->key.peer) ||
 					     (flow->key.reason == REASON_REPLY && flow->ruleset != task->ruleset))) {
 		struct caller key = { bpf_get_socket_cookie(skb), task->ruleset, p.from };
 		__u8 yes = 1;
 
-		if (p.from.port != DNS_PORT && !is_own(skb, task, &p.to, &p.from) && !bpf_map_lookup_elem(&callers, &key))
+		if (p.from.port != DNS_PORT && !is_own(skb, task, &p.to, &p.from) && !bpf_map_lookup_elem(&callers, &key) &&
+		    within_trickle(task->key, METER_CALLERS))
 			bpf_map_update_elem(&callers, &key, &yes, BPF_NOEXIST);
 		return true;
 	}
@@ -238,7 +269,7 @@ static __always_inline bool on_ingress(struct __sk_buff *skb, struct bpf_sock *s
 		classify_accepted(skb, flow, task, &p.to, &p.from);
 	if (!review(skb, sk, flow, task))
 		return false;
-	if (flow->state == FLOW_OPEN || flow->state == FLOW_INBOUND)
+	if (flow->state == FLOW_OPEN || flow->state == FLOW_CHECKING || flow->state == FLOW_INBOUND)
 		account(flow, &flow->received, p.payload);
 	return true;
 }
@@ -252,9 +283,11 @@ static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct b
 
 	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
 
-	if (!flow || (task->paused_until && flow->key.audited))
+	if (!flow || flow->ruleset != task->ruleset || (task->paused_until && flow->key.audited))
 		return NULL;
-	return flow->state == FLOW_OPEN && flow->ruleset == task->ruleset && !flow->scope ? flow : NULL;
+	if (flow->state == FLOW_LINKED)
+		return flow->inner_end == skb->ifindex ? flow : NULL;
+	return flow->state == FLOW_OPEN && !flow->scope ? flow : NULL;
 }
 
 SEC("cgroup_skb/egress")
@@ -265,6 +298,8 @@ int sw_egress(struct __sk_buff *skb)
 	int payload = tcp_payload(skb);
 	struct flow *flow = settled_flow(skb, sk, task, payload);
 
+	if (flow && flow->state == FLOW_LINKED)
+		return 1;
 	if (!flow || (payload && is_limited(task)))
 		return on_egress(skb, sk, task) ? 1 : 0;
 	account(flow, &flow->sent, payload);
@@ -285,6 +320,7 @@ int sw_ingress(struct __sk_buff *skb)
 
 	if (!flow)
 		return on_ingress(skb, sk, task) ? 1 : 0;
-	account(flow, &flow->received, payload);
+	if (flow->state != FLOW_LINKED)
+		account(flow, &flow->received, payload);
 	return 1;
 }

@@ -3,14 +3,11 @@
 // an nftables rule matches. The mark approves nothing: packets.h checks the map.
 #pragma once
 
-#include "flow.h"
+#include "sockets.h"
 
 #define SOL_SOCKET 1
 #define SO_MARK 36
 #define SO_MAX_PACING_RATE 47
-
-// In audit mode a flow passes with the daemon dead, and must not stay steered.
-#define AUDIT_STEER_LIMIT 32768
 
 volatile const __u32 steer_mark;
 
@@ -22,21 +19,10 @@ static __always_inline void set_option(struct bpf_sock_ops *ops, int name, __u32
 static __always_inline void steer(struct bpf_sock_ops *ops, struct bpf_sock *sk, struct flow *flow, struct task *task)
 {
 	bool is_relay = flow->state == FLOW_RELAY;
-	struct usage *usage = find_usage(task->key);
-	struct hello_key key = { .scope = is_relay ? bpf_get_netns_cookie(ops) | RELAY_SCOPE : task->key };
-	struct hello hello = {
-		.cookie = bpf_get_socket_cookie(ops),
-		.asked = flow->key.peer,
-		.task = task->key,
-		.first_seq = ops->snd_una,
-	};
+	struct hello_key key = hello_key_of(sk, is_relay ? bpf_get_netns_cookie(ops) | RELAY_SCOPE : task->key);
 
-	socket_ends(sk, &key.local, &key.remote);
-	// Without an entry the flow can get no approval, so its data is refused.
-	if (!usage || usage->hellos >= 2 * HELLO_QUOTA || bpf_map_update_elem(&hellos, &key, &hello, BPF_ANY))
+	if (!add_hello(flow, &key, bpf_get_socket_cookie(ops), ops->snd_una))
 		return;
-	__sync_fetch_and_add(&usage->hellos, 1);
-	flow->scope = key.scope;
 	flow->own_mark = sk->mark;
 	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_RTT_CB_FLAG);
 	if (!is_relay)
@@ -45,14 +31,9 @@ static __always_inline void steer(struct bpf_sock_ops *ops, struct bpf_sock *sk,
 
 static __always_inline void unsteer(struct bpf_sock_ops *ops, struct bpf_sock *sk, struct flow *flow)
 {
-	struct hello_key key = { .scope = flow->scope };
-	struct usage *usage = find_usage(flow->key.task);
+	struct hello_key key = hello_key_of(sk, flow->scope);
 
-	socket_ends(sk, &key.local, &key.remote);
-	bpf_map_delete_elem(&hellos, &key);
-	if (usage && find_task(flow->key.task))
-		__sync_fetch_and_add(&usage->hellos, -1);
-	flow->scope = 0;
+	remove_hello(flow, &key);
 	set_option(ops, SO_MARK, flow->own_mark);
 	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags & ~BPF_SOCK_OPS_RTT_CB_FLAG);
 }
@@ -103,7 +84,7 @@ int sw_steer(struct bpf_sock_ops *ops)
 		if (!flow->scope)
 			break;
 		if (flow->state == FLOW_CHECKING)
-			adopt_approval(flow, sk, cookie);
+			adopt_for_socket(flow, sk, cookie);
 		// Until the server has the judged bytes, the task could retransmit others.
 		if (flow->state == FLOW_OPEN ? (__s32)(ops->snd_una - flow->hello_end) >= 0 :
 					       audited(task) && ops->bytes_acked > AUDIT_STEER_LIMIT)

@@ -18,7 +18,7 @@ struct tally_key {
 	__u8 reason;
 	__u8 audited;
 	__u8 overflow;
-	__u8 padding;
+	__u8 proxied; // the address is a proxy's; the name and port are what it was asked for
 };
 
 struct tally {
@@ -56,13 +56,21 @@ struct notice {
 	struct peer local;
 	struct peer remote;
 	__u64 cookie;
+	__u32 task;
+	__u32 padding;
 };
 RING(notices, struct notice, 1 << 18);
 
 static const struct tally empty_tally;
+static const struct notice wake;
 
 // Stands for the running process where a socket's cookie is expected.
 #define CURRENT_PROCESS (~0ULL)
+
+// Whether any of the object's programs runs in a task's own call.
+#ifndef IN_CALLS
+#define IN_CALLS true
+#endif
 
 __noinline int remember_owner(__u64 cookie)
 {
@@ -80,11 +88,9 @@ static __always_inline struct tally *insert_tally(void *map, struct tally_key *k
 {
 	struct tally_key quota_key = { .task = key->task };
 
-	if (!bpf_map_update_elem(map, &quota_key, &empty_tally, BPF_NOEXIST)) {
-		struct notice wake = {};
+	if (!bpf_map_update_elem(map, &quota_key, &empty_tally, BPF_NOEXIST))
+		bpf_ringbuf_output(&notices, (void *)&wake, sizeof(wake), 0);
 
-		bpf_ringbuf_output(&notices, &wake, sizeof(wake), 0);
-	}
 	struct tally *quota = bpf_map_lookup_elem(map, &quota_key);
 
 	if (!quota)
@@ -100,7 +106,7 @@ static __always_inline struct tally *insert_tally(void *map, struct tally_key *k
 
 	if (!tally || taken)
 		return tally;
-	if (owner == CURRENT_PROCESS) {
+	if (IN_CALLS && owner == CURRENT_PROCESS) {
 		read_process(&tally->process);
 		return tally;
 	}

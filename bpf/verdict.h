@@ -32,6 +32,9 @@ enum reason {
 	REASON_RATE,
 	REASON_BUDGET,
 	REASON_TTL,
+	REASON_NOT_CALLER,
+	REASON_FRAGMENT,
+	REASON_FORGED,
 };
 EXPORT_ENUM(reason);
 
@@ -39,6 +42,7 @@ EXPORT_ENUM(reason);
 enum check {
 	CHECK_TLS = 1,
 	CHECK_HTTP = 2,
+	CHECK_PROXY = 4, // it is to a proxy, and what it asks for is judged
 };
 EXPORT_ENUM(check);
 
@@ -152,14 +156,14 @@ static __always_inline struct port_rule *find_port(__u32 ruleset, __u32 class, c
 
 // Fills in the verdict that the task's names for an address give. The most
 // permissive of them decides, as each is allowed in its own right.
-static __always_inline void judge_names(__u32 ruleset, const struct peer *peer, struct verdict *verdict)
+static __always_inline void judge_names(__u32 ruleset, const struct peer *peer, struct verdict *verdict, bool ever)
 {
 	struct learned_key key = { ruleset, peer->addr };
 	struct learned *found = bpf_map_lookup_elem(&learned, &key);
 
 	if (!found)
 		return;
-	__u32 now = bpf_ktime_get_boot_ns() / SECOND;
+	__u32 now = ever ? 0 : boot_seconds();
 
 	for (int i = 0; i < NAMES_PER_ADDRESS && found->names[i].class; i++) {
 		__u32 class = found->names[i].class;
@@ -183,29 +187,53 @@ static __always_inline void judge_names(__u32 ruleset, const struct peer *peer, 
 	}
 }
 
-// Global, so that the verifier walks it once rather than at every call.
-__noinline int judge(__u32 ruleset, const struct peer *peer, struct verdict *verdict)
+static __always_inline struct port_rule *find_by_address(__u32 ruleset, const struct peer *peer)
+{
+	struct prefix_key key = { 160, ruleset, peer->addr };
+	__u32 *class = bpf_map_lookup_elem(&prefixes, &key);
+
+	return class && *class ? find_port(ruleset, *class, peer) : NULL;
+}
+
+// With ever, a name counts even after its address has expired. This is global,
+// so that the verifier walks it once rather than at every call.
+__noinline int give_verdict(__u32 ruleset, const struct peer *peer, struct verdict *verdict, bool ever)
 {
 	if (!peer || !verdict)
 		return 0;
 	*verdict = (struct verdict){ .reason = REASON_NOT_ALLOWED };
 
-	struct prefix_key key = { 160, ruleset, peer->addr };
+	struct peer to = *peer;
 
-	canonicalize(&key.addr);
-	struct peer to = { key.addr, peer->port, peer->protocol };
-	__u32 *class = bpf_map_lookup_elem(&prefixes, &key);
-	struct port_rule *rule = class && *class ? find_port(ruleset, *class, &to) : NULL;
+	canonicalize(&to.addr);
+	struct port_rule *rule = find_by_address(ruleset, &to);
 
 	if (to.protocol != IPPROTO_TCP && to.protocol != IPPROTO_UDP)
 		verdict->reason = REASON_PROTOCOL;
 	else if (rule)
-		verdict->reason = rule->reason;
+		*verdict = (struct verdict){ 0, rule->reason, rule->checks };
 	else if (to.port == DNS_PORT)
 		verdict->reason = REASON_NOT_RESOLVER;
 	else
-		judge_names(ruleset, &to, verdict);
+		judge_names(ruleset, &to, verdict, ever);
 	return 0;
+}
+
+static __always_inline void judge(__u32 ruleset, const struct peer *peer, struct verdict *verdict)
+{
+	give_verdict(ruleset, peer, verdict, false);
+}
+
+// The verdict on answering a caller. An address that may not be answered has a
+// rule for port 0 of protocol 0.
+__noinline int judge_caller(__u32 ruleset, const struct addr *addr)
+{
+	if (!addr)
+		return REASON_NOT_CALLER;
+
+	struct peer caller = { *addr };
+
+	return find_by_address(ruleset, &caller) ? REASON_NOT_CALLER : REASON_REPLY;
 }
 
 static __always_inline bool is_limited(const struct task *task)

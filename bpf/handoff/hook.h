@@ -57,23 +57,6 @@ static __always_inline long stop_if(long condition)
 	return condition & 1;
 }
 
-// Turns a pointer that the verifier tracks into a number.
-static __always_inline __u64 address_of(const void *pointer)
-{
-	__u64 address = 0;
-
-	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
-	return address;
-}
-
-static __always_inline void *pointer_at(const void *address)
-{
-	void *pointer = NULL;
-
-	bpf_probe_read_kernel(&pointer, sizeof(pointer), address);
-	return pointer;
-}
-
 static __always_inline struct task_struct *current_thread(void)
 {
 	return (void *)bpf_get_current_task();

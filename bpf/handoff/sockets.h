@@ -19,24 +19,6 @@ struct exception {
 
 MAP(exceptions, HASH, struct exception, __u8, 64 * MAX_TASKS, BPF_F_NO_PREALLOC);
 
-__noinline __u32 task_of_socket(__u64 address)
-{
-	struct sock *sock = (void *)address;
-	struct cgroup *cgroup = BPF_CORE_READ(sock, sk_cgrp_data.cgroup);
-	void **ancestors = (void *)cgroup + bpf_core_field_offset(struct cgroup, ancestors);
-	int depth = BPF_CORE_READ(cgroup, level);
-
-	for (int level = 1; level <= depth && level < MAX_CGROUP_DEPTH; level++) {
-		struct cgroup *ancestor = pointer_at(ancestors + level);
-		__u64 id = BPF_CORE_READ(ancestor, kn, id);
-		__u32 *key = bpf_map_lookup_elem(&cgroups, &id);
-
-		if (key)
-			return *key;
-	}
-	return 0;
-}
-
 __noinline int refuse_socket(__u32 key, __u64 address)
 {
 	struct task *task = find_task(key);

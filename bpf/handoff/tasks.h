@@ -2,12 +2,10 @@
 // Which task a process is in, and whether its guard is paused.
 #pragma once
 
+#include "../cgroups.h"
 #include "hook.h"
 
-#define MAX_CGROUP_DEPTH 32
 #define EXEMPT 1 // as the end of a pause: the self-test must see refusals while the node is paused
-
-MAP(cgroups, HASH, __u64, __u32, MAX_TASKS, 0);
 
 // By task; key 0 is the node. It is written from user space, with or without a
 // daemon, and ends by the clock alone.

@@ -76,7 +76,7 @@ func newApp() *cli.App {
 		Name:  "seamwall",
 		Usage: "guard what a sandbox can reach, and what it leaves behind to be run",
 		Commands: []*cli.Command{
-			runCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
+			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
 			policyCommand(), doctorCommand(), daemonCommand(), resetCommand(), versionCommand(),
 		},

@@ -21,6 +21,7 @@ import (
 // What a daemon uses if it exists and no flag says otherwise, so that one which run starts does too.
 const (
 	defaultGroup     = "seamwall"
+	defaultPolicyDir = "/etc/seamwall/policies"
 	defaultCatalogue = "/etc/seamwall/catalogue"
 )
 
@@ -34,6 +35,9 @@ func daemonOptions(c *cli.Context) (opts daemon.Options, err error) {
 	}
 	if _, err := os.Stat(opts.Catalogue); !c.IsSet("catalogue") && err != nil {
 		opts.Catalogue = ""
+	}
+	if _, err := os.Stat(opts.PolicyDir); !c.IsSet("policy-dir") && err != nil {
+		opts.PolicyDir = ""
 	}
 	name := c.String("group")
 	if _, err := strconv.ParseUint(name, 10, 31); err == nil {
@@ -49,7 +53,7 @@ func daemonCommand() *cli.Command {
 		Name: "daemon", Usage: "run the node agent in the foreground",
 		Description: "Stopping it removes nothing: tasks stay enforced and files stay marked.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "policy-dir", Usage: "serve the policies in `DIR` by name, and apply changes to running tasks"},
+			&cli.StringFlag{Name: "policy-dir", Value: defaultPolicyDir, Usage: "serve the policies in `DIR` by name, and apply changes to running tasks"},
 			&cli.DurationFlag{Name: "dns-grace", Value: egress.DefaultGrace, Usage: "how long past its TTL a learned address stays usable"},
 			&cli.StringFlag{Name: "group", Value: defaultGroup, Usage: "let the members of `GROUP` use the API for their own tasks and files"},
 			&cli.StringFlag{Name: "catalogue", Value: defaultCatalogue, Usage: "add the YAML files in `DIR` to the catalogue of files that run"},
@@ -81,16 +85,20 @@ func daemonCommand() *cli.Command {
 func resetCommand() *cli.Command {
 	return &cli.Command{
 		Name: "reset", Usage: "stop the daemon and remove all that it put in the kernel",
-		Description: "Running tasks are killed. The store and the log stay, so the next daemon marks the same files again.",
+		Description: "Tasks that run started are killed, and attached ones released. The store and the log stay, so the next daemon marks the same files again.",
 		Flags:       []cli.Flag{stateDirFlag()}, Before: wantArgs(0, 0),
 		Action: func(c *cli.Context) error {
 			in, err := ownInstance(c)
 			if err != nil {
 				return err
 			}
-			killed, err := daemon.Reset(in.layout)
+			tasks, err := daemon.Reset(in.layout)
+			done := "killed " + text.Count(tasks.Killed, "task")
+			if tasks.Released > 0 {
+				done += fmt.Sprintf(", and left %s unenforced", text.Count(tasks.Released, "attached task"))
+			}
 			if err == nil {
-				fmt.Fprintf(os.Stderr, "seamwall: killed %s; nothing is left in the kernel, and no file is marked until a daemon starts\n", text.Count(killed, "task"))
+				fmt.Fprintf(os.Stderr, "seamwall: %s; nothing is left in the kernel, and no file is marked until a daemon starts\n", done)
 			}
 			return err
 		},

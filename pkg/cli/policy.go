@@ -149,6 +149,9 @@ func explainPolicy(c *cli.Context) error {
 	if d.HTTP {
 		result.Verify, because = append(result.Verify, policy.VerifyHTTP), because+"; the HTTP Host is checked"
 	}
+	if d.Proxy {
+		because += "; what is asked of the proxy is judged"
+	}
 	if wantsJSON(c) {
 		return cmp.Or(printJSON(result), error(exit{status, nil}))
 	}

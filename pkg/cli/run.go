@@ -3,17 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
-	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -88,16 +84,10 @@ func runTask(c *cli.Context) (int, error) {
 	}
 	spec := client.TaskSpec{ID: c.String("task"), Policy: policy.New("run")}
 	var file *policyFile
-	if source := c.String("policy"); isPolicyFile(source) {
-		if file, err = readPolicyFile(source, false); err != nil {
+	if c.IsSet("policy") {
+		if file, spec.Policy, spec.PolicyName, err = policyFlag(c); err != nil {
 			return 0, err
 		}
-		if spec.Policy, err = file.pick(""); err != nil {
-			return 0, err
-		}
-		file.printWarnings()
-	} else if c.IsSet("policy") {
-		spec.Policy, spec.PolicyName = nil, source
 	}
 
 	in, err := instanceOf(c)
@@ -126,38 +116,4 @@ func runTask(c *cli.Context) (int, error) {
 		spec.Policy, spec.PolicyName = effective, ""
 	}
 	return plan.Run(c.Context, in.Client, spec, effective.Spec.Sockets.Allow)
-}
-
-// isPolicyFile goes by the spelling alone. If a file could stand in for a name,
-// a task could plant one.
-func isPolicyFile(source string) bool {
-	return strings.Contains(source, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(source)))
-}
-
-// namedPolicy fetches a policy from the daemon's --policy-dir.
-func namedPolicy(c *cli.Context, in instance, name string) (*policy.Policy, error) {
-	p, err := in.Policy(c.Context, name)
-	if _, absent := os.Stat(name); err != nil && absent == nil {
-		err = fmt.Errorf("%w; for the file, write ./%s", err, name)
-	}
-	return p, err
-}
-
-// refuseTaskWritten keeps a task from choosing the next one's policy.
-func refuseTaskWritten(c *cli.Context, in instance, file *policyFile) error {
-	if file == nil || file.realPath == "" {
-		return nil
-	}
-	route, _ := routeTo(file.name) // a task's link could lead to a looser policy of the host's
-	for _, path := range append(route.links(), file.realPath) {
-		digest := map[string]string{file.realPath: file.digest}[path]
-		mark, err := in.FileAsRead(c.Context, path, digest)
-		if err != nil {
-			return fmt.Errorf("check who wrote %s: %w", path, err)
-		}
-		if mark.Marked {
-			return fmt.Errorf("%s wrote the policy file (read it, then: %s approve %s)", writerOf(mark), describe.Command(), text.ShellWord(path))
-		}
-	}
-	return nil
 }

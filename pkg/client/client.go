@@ -65,8 +65,10 @@ func (c *Client) StartTask(ctx context.Context, spec TaskSpec) (*Task, error) {
 }
 
 // Tasks lists the live tasks, oldest first.
-func (c *Client) Tasks(ctx context.Context) ([]Task, error) {
-	tasks, err := call[[]Task](ctx, c, http.MethodGet, "tasks", nil)
+func (c *Client) Tasks(ctx context.Context) ([]Task, error) { return c.tasks(ctx, "tasks") }
+
+func (c *Client) tasks(ctx context.Context, path string) ([]Task, error) {
+	tasks, err := call[[]Task](ctx, c, http.MethodGet, path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -75,12 +77,12 @@ func (c *Client) Tasks(ctx context.Context) ([]Task, error) {
 
 // SetPolicy replaces a live task's policy, and cuts the flows that it no longer allows.
 func (c *Client) SetPolicy(ctx context.Context, id string, p *policy.Policy) (*Task, error) {
-	return call[Task](ctx, c, http.MethodPut, "tasks/"+url.PathEscape(id)+"/policy", p)
+	return call[Task](ctx, c, http.MethodPut, taskPath(id)+"/policy", p)
 }
 
 // EndTask kills a task's processes. Its events so far are logged when this returns.
 func (c *Client) EndTask(ctx context.Context, id string) (*Task, error) {
-	return call[Task](ctx, c, http.MethodDelete, "tasks/"+url.PathEscape(id), nil)
+	return call[Task](ctx, c, http.MethodDelete, taskPath(id), nil)
 }
 
 // Policy returns a policy from the daemon's --policy-dir.
@@ -91,12 +93,12 @@ func (c *Client) Policy(ctx context.Context, name string) (*policy.Policy, error
 // Join moves the calling process into a task, for good. It is for a caller who
 // may not write the task's cgroup.
 func (c *Client) Join(ctx context.Context, id string) (*Task, error) {
-	return call[Task](ctx, c, http.MethodPost, "tasks/"+url.PathEscape(id)+"/processes", nil)
+	return call[Task](ctx, c, http.MethodPost, taskPath(id)+"/processes", nil)
 }
 
 // Allow widens a live task.
 func (c *Client) Allow(ctx context.Context, id string, grant Grant) (*Task, error) {
-	return call[Task](ctx, c, http.MethodPost, "tasks/"+url.PathEscape(id)+"/grants", grant)
+	return call[Task](ctx, c, http.MethodPost, taskPath(id)+"/grants", grant)
 }
 
 // Pause has a task, or the node, audited instead of enforced for a while.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -59,9 +60,15 @@ type TaskSpec struct {
 type Task struct {
 	event.Task
 	// Cgroup is the path, within the cgroup v2 hierarchy, in which to start it.
-	Cgroup  string    `json:"cgroup"`
-	Started time.Time `json:"started"`
-	Expires time.Time `json:"expires,omitzero"`
+	// For an attached task it is the first of Cgroups, or empty.
+	Cgroup string `json:"cgroup"`
+	// Cgroups and Interfaces are what an attached task is made of.
+	Cgroups    []string     `json:"cgroups,omitempty"`
+	Interfaces []Interface  `json:"interfaces,omitempty"`
+	Resolvers  []netip.Addr `json:"resolvers,omitempty"`
+	State      State        `json:"state,omitempty"`
+	Started    time.Time    `json:"started"`
+	Expires    time.Time    `json:"expires,omitzero"`
 	// These are the modes in force. Where the kernel offers less, Handoff is
 	// BestEffort or policy.Scan, and Sockets is BestEffort or Unavailable.
 	Egress   policy.Mode `json:"egress"`

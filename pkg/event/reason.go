@@ -27,6 +27,9 @@ const (
 	ReasonIPOptions      Reason = "ip-options"
 	ReasonRevoked        Reason = "revoked"
 	ReasonUnchecked      Reason = "unchecked"
+	ReasonNotCaller      Reason = "not-caller"
+	ReasonFragment       Reason = "fragment"
+	ReasonForged         Reason = "forged-source"
 )
 
 // Reasons of a limit or lost event.
@@ -65,6 +68,12 @@ const (
 	ReasonUnavailable   Reason = "unavailable"
 	ReasonFirewall      Reason = "firewall-flushed"
 	ReasonMarksLost     Reason = "marks-lost"
+	ReasonAttached      Reason = "attached"
+	ReasonQuarantined   Reason = "quarantined"
+	ReasonLifted        Reason = "quarantine-lifted"
+	ReasonReleased      Reason = "released"
+	ReasonDisplaced     Reason = "displaced"
+	ReasonLateLink      Reason = "late-link"
 )
 
 var meanings = map[Reason]string{
@@ -82,10 +91,19 @@ var meanings = map[Reason]string{
 	ReasonNotResolved:    "the task did not resolve that name to this address",
 	ReasonNoName:         "the connection did not begin with a TLS server name or HTTP Host",
 	ReasonQUIC:           "the name inside QUIC cannot be checked; clients fall back to TCP",
-	ReasonProtocol:       "only TCP and UDP sockets are allowed",
+	ReasonProtocol:       "only TCP and UDP are allowed",
 	ReasonIPOptions:      "IP options and extension headers can reroute a packet",
-	ReasonRevoked:        "a new policy no longer allows this open flow",
+	ReasonRevoked:        "the task's policy no longer allows this open flow",
 	ReasonUnchecked:      "the packet did not reach the daemon for its name check",
+	ReasonNotCaller:      "ingress.from does not list the caller",
+	ReasonFragment:       "a fragment can hide its port",
+	ReasonForged:         "the source address is not the task's",
+	ReasonAttached:       "a live task got another cgroup or link",
+	ReasonQuarantined:    "the task is in quarantine",
+	ReasonLifted:         "the task's quarantine was lifted",
+	ReasonReleased:       "what was left of the task is no longer enforced",
+	ReasonDisplaced:      "Seamwall's program on a link was removed or overtaken, and has been put back",
+	ReasonLateLink:       "a container got a link while it ran, which is guarded from now on",
 	ReasonQuota:          "the task is past one of its quotas",
 	ReasonRate:           "the task is sending faster than its rate",
 	ReasonBudget:         "the task has used its budget",

@@ -16,6 +16,7 @@ type Entry struct {
 	Protocol Protocol
 	Private  bool
 	Verify   Verify
+	Proxy    bool // it is one of egress.proxies
 
 	rule  int
 	depth int
@@ -48,6 +49,8 @@ func (e *Entry) String() string {
 	list := "allow"
 	if e.Deny {
 		list = "deny"
+	} else if e.Proxy {
+		list = "proxies"
 	}
 	return fmt.Sprintf("%s[%d] (%s)", list, e.rule, e.To)
 }

@@ -16,6 +16,9 @@ type Evaluator struct {
 	prefixes  map[netip.Prefix][]*Entry
 	lengths   []int // of the prefixes, without repeats
 	resolvers []netip.Addr
+
+	callers       map[netip.Prefix]bool // nil for anyone
+	callerLengths []int
 }
 
 // NewEvaluator checks a policy and prepares it for evaluation. The task's
@@ -28,29 +31,44 @@ func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
 	if len(p.Spec.Egress.Resolvers) == 0 {
 		p.Spec.Egress.Resolvers = slices.Clone(resolvers)
 	}
-	return newEvaluator(&p.Spec.Egress), nil
+	ev := newEvaluator(&p.Spec.Egress)
+	if p.Spec.Ingress.From != nil {
+		ev.callers = map[netip.Prefix]bool{}
+	}
+	for _, prefix := range p.Spec.Ingress.From {
+		if ev.callers[prefix] = true; !slices.Contains(ev.callerLengths, prefix.Bits()) {
+			ev.callerLengths = append(ev.callerLengths, prefix.Bits())
+		}
+	}
+	return ev, nil
 }
 
 func newEvaluator(e *Egress) *Evaluator {
 	ev := &Evaluator{names: map[string][]*Entry{}, prefixes: map[netip.Prefix][]*Entry{}, resolvers: e.Resolvers}
-	add := func(rules []Rule, deny bool) {
-		for i, rule := range rules {
-			for _, entry := range rule.entries(i, deny) {
-				if name := entry.To.Name; name != "" {
-					ev.names[name] = append(ev.names[name], entry)
-					continue
-				}
-				prefix := entry.To.Prefix
-				ev.prefixes[prefix] = append(ev.prefixes[prefix], entry)
-				if !slices.Contains(ev.lengths, prefix.Bits()) {
-					ev.lengths = append(ev.lengths, prefix.Bits())
-				}
-			}
+	for i, rule := range e.Deny {
+		ev.add(rule.entries(i, true)...)
+	}
+	for i, rule := range e.Allow {
+		ev.add(rule.entries(i, false)...)
+	}
+	for i, proxy := range e.Proxies {
+		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: i})
+	}
+	return ev
+}
+
+func (ev *Evaluator) add(entries ...*Entry) {
+	for _, entry := range entries {
+		if name := entry.To.Name; name != "" {
+			ev.names[name] = append(ev.names[name], entry)
+			continue
+		}
+		prefix := entry.To.Prefix
+		ev.prefixes[prefix] = append(ev.prefixes[prefix], entry)
+		if !slices.Contains(ev.lengths, prefix.Bits()) {
+			ev.lengths = append(ev.lengths, prefix.Bits())
 		}
 	}
-	add(e.Deny, true)
-	add(e.Allow, false)
-	return ev
 }
 
 // A Flow is a connection or a datagram. With a Name and an Addr, the task has
@@ -70,6 +88,8 @@ type Decision struct {
 	// With TLS or HTTP set, the flow must begin by giving its name in that way.
 	TLS, HTTP bool
 	Entry     *Entry // the entry that decided, if one did
+	// With Proxy set, the flow is to a proxy, and each thing that it asks for is judged.
+	Proxy bool
 }
 
 // Check judges a flow.
@@ -103,8 +123,8 @@ func (ev *Evaluator) CheckPrefix(prefix netip.Prefix, port uint16, protocol Prot
 		case !e.covers(port, protocol):
 		case e.Deny:
 			return Decision{Reason: event.ReasonDenyRule, Entry: e}
-		case !metadata || e.To.Prefix.IsSingleIP():
-			d = Decision{Allowed: true, Reason: event.ReasonAddressRule, Entry: e}
+		case !d.Proxy && (!metadata || e.To.Prefix.IsSingleIP()):
+			d = Decision{Allowed: true, Reason: event.ReasonAddressRule, Entry: e, Proxy: e.Proxy}
 		}
 	}
 	return d
@@ -114,12 +134,14 @@ func (ev *Evaluator) CheckPrefix(prefix netip.Prefix, port uint16, protocol Prot
 // at a private or a public address.
 func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol Protocol) Decision {
 	refusal := Decision{Reason: event.ReasonNotAllowed}
-	var checked, plain Decision
+	var checked, plain, proxy Decision
 	for _, e := range ev.ForName(name) {
 		switch verify := e.verifyOn(port, protocol); {
 		case !e.covers(port, protocol):
 		case e.Deny:
 			return Decision{Reason: event.ReasonDenyRule, Entry: e}
+		case e.Proxy:
+			proxy = Decision{Allowed: true, Reason: event.ReasonNameRule, Entry: e, Proxy: true}
 		case private && !e.Private:
 			refusal = Decision{Reason: event.ReasonPrivateAddress, Entry: e}
 		case verify == VerifyNone:
@@ -132,6 +154,8 @@ func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol 
 		}
 	}
 	switch {
+	case proxy.Allowed:
+		return proxy
 	case plain.Allowed:
 		return plain
 	case checked.Allowed:
@@ -140,6 +164,17 @@ func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol 
 		return Decision{Reason: event.ReasonQUIC}
 	}
 	return refusal
+}
+
+// CheckCallers judges answering the addresses of a prefix that no longer one in Prefixes covers.
+func (ev *Evaluator) CheckCallers(prefix netip.Prefix) Decision {
+	listed := func(bits int) bool {
+		return bits <= prefix.Bits() && ev.callers[netip.PrefixFrom(prefix.Addr(), bits).Masked()]
+	}
+	if ev.callers == nil || slices.ContainsFunc(ev.callerLengths, listed) {
+		return Decision{Allowed: true, Reason: event.ReasonReply}
+	}
+	return Decision{Reason: event.ReasonNotCaller}
 }
 
 // CheckQuestion judges a DNS question. A name may be looked up when an allow
@@ -196,11 +231,16 @@ func (ev *Evaluator) ForPrefix(prefix netip.Prefix) []*Entry {
 	return entries
 }
 
-// Prefixes returns, in no order, the prefixes that rules list.
+// Prefixes returns, in no order, the prefixes that the policy lists.
 func (ev *Evaluator) Prefixes() []netip.Prefix {
 	prefixes := make([]netip.Prefix, 0, len(ev.prefixes))
 	for prefix := range ev.prefixes {
 		prefixes = append(prefixes, prefix)
+	}
+	for prefix := range ev.callers {
+		if ev.prefixes[prefix] == nil {
+			prefixes = append(prefixes, prefix)
+		}
 	}
 	return prefixes
 }

@@ -12,5 +12,6 @@ const (
 	maxExpanded     = 800_000 // nodes, with each alias counted as what it stands for
 	maxPortsPerRule = 256
 	maxResolvers    = 16
+	maxProxies      = 16
 	maxProblems     = 20 // errors reported, and likewise warnings
 )

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"path"
 	"regexp"
 	"slices"
@@ -99,7 +98,7 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"sockets":     func(n *yaml.Node) { d.sockets(n, &p.Spec.Sockets) },
 				"selector":    nil,
 				"priority":    nil,
-				"ingress":     nil,
+				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
 				"credentials": nil,
 			})
 		},
@@ -115,35 +114,11 @@ func (d *decoder) egress(n *yaml.Node, e *Egress) {
 		"resolvers": func(n *yaml.Node) { e.Resolvers = d.resolvers(n) },
 		"rate":      into(d, &e.Rate, parseRate),
 		"budget":    into(d, &e.Budget, parseSize),
-		"proxies":   nil,
+		"proxies":   func(n *yaml.Node) { e.Proxies = d.proxies(n) },
 	})
 	if len(d.errors) == 0 {
 		d.lint(e, allowNodes)
 	}
-}
-
-func (d *decoder) resolvers(n *yaml.Node) []netip.Addr {
-	var resolvers []netip.Addr
-	for _, item := range items(n) {
-		addr, ok := scalar(d, item, func(s string) (netip.Addr, error) {
-			if withPort, err := netip.ParseAddrPort(s); err == nil && withPort.Port() == 53 {
-				return withPort.Addr().Unmap(), nil
-			}
-			addr, err := netip.ParseAddr(s)
-			if err != nil {
-				return addr, fmt.Errorf("resolver %s is not an address (write it like 198.51.100.53; the port is always 53)", quote(s))
-			}
-			return addr.Unmap(), nil
-		})
-		if ok && !slices.Contains(resolvers, addr) {
-			resolvers = append(resolvers, addr)
-		}
-		if len(resolvers) > maxResolvers {
-			d.failf(item, "the policy is over the limit of %d resolvers", maxResolvers)
-			break
-		}
-	}
-	return resolvers
 }
 
 // rules reads a list of rules without its repeats, and returns each one's node too.

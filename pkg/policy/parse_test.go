@@ -168,7 +168,7 @@ func TestPasswordIsNotRepeated(t *testing.T) {
 
 func TestUnenforcedFieldsAreRefused(t *testing.T) {
 	for _, field := range []string{
-		"selector: {}", "priority: 1", "ingress: {from: [192.0.2.0/24]}", "credentials: []", "egress: {proxies: [p.test:3128]}",
+		"selector: {}", "priority: 1", "credentials: []",
 	} {
 		if _, _, err := Parse("p.yaml", []byte(header+"  "+field+"\n")); err == nil || !strings.Contains(err.Error(), "not enforced") {
 			t.Errorf("%s: got %v", field, err)

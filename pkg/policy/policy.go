@@ -38,6 +38,7 @@ type Spec struct {
 	Egress  Egress   `json:"egress,omitzero"`
 	Handoff Handoff  `json:"handoff,omitzero"`
 	Sockets Sockets  `json:"sockets,omitzero"`
+	Ingress Ingress  `json:"ingress,omitzero"`
 }
 
 // Mode says what follows from a verdict.
@@ -58,6 +59,15 @@ type Egress struct {
 	Resolvers []netip.Addr `json:"resolvers,omitempty"`
 	Rate      Rate         `json:"rate,omitzero"`
 	Budget    Size         `json:"budget,omitzero"`
+	// Proxies are HTTP proxies, each one name or address with one port. They can
+	// be reached, and what is asked of them is judged by the other rules.
+	Proxies []Destination `json:"proxies,omitempty"`
+}
+
+// Ingress says whom a task may answer.
+type Ingress struct {
+	// From lists the callers. Nil means anyone, and empty means nobody.
+	From []netip.Prefix `json:"from,omitzero"`
 }
 
 // A Rule lists destinations. Left empty, Ports and Protocol mean TCP 443 in an

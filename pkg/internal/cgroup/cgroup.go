@@ -1,4 +1,4 @@
-// Package cgroup makes and ends the cgroups of tasks. Paths are within the
+// Package cgroup makes, finds, freezes and ends the cgroups of tasks. Paths are within the
 // cgroup v2 hierarchy, wherever that is mounted.
 package cgroup
 
@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,23 +44,6 @@ func Make(path string) error {
 	return os.MkdirAll(dir, 0o755)
 }
 
-// Open opens a cgroup, and returns its id.
-func Open(path string) (*os.File, uint64, error) {
-	dir, err := locate(path)
-	if err != nil {
-		return nil, 0, err
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return nil, 0, errors.Join(err, f.Close())
-	}
-	return f, info.Sys().(*syscall.Stat_t).Ino, nil
-}
-
 // Move puts a process into a cgroup. It calls vet as late as it can, since a
 // process's number can be reused.
 func Move(path string, pid int32, vet func() error) error {
@@ -87,7 +69,7 @@ func Children(path string) []string {
 	var children []string
 	for _, entry := range entries {
 		if entry.IsDir() {
-			children = append(children, path+"/"+entry.Name())
+			children = append(children, filepath.Join(path, entry.Name()))
 		}
 	}
 	return children

@@ -26,20 +26,24 @@ type api struct {
 func (a *api) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]func(*http.Request) (any, error){
-		"GET /v1/status":                a.status,
-		"GET /v1/tasks":                 a.listTasks,
-		"POST /v1/tasks":                a.startTask,
-		"DELETE /v1/tasks/{id}":         func(r *http.Request) (any, error) { return a.tasks.End(r.PathValue("id"), callerOf(r).Actor) },
-		"PUT /v1/tasks/{id}/policy":     a.setPolicy,
-		"POST /v1/tasks/{id}/grants":    a.allow,
-		"POST /v1/tasks/{id}/processes": a.join,
-		"POST /v1/pause":                func(r *http.Request) (any, error) { return a.pause(r, false) },
-		"POST /v1/resume":               func(r *http.Request) (any, error) { return a.pause(r, true) },
-		"GET /v1/policies/{name}":       func(r *http.Request) (any, error) { return a.policy(r.PathValue("name")) },
-		"GET /v1/files":                 a.file,
-		"GET /v1/review":                a.review,
-		"POST /v1/approvals":            a.approve,
-		"POST /v1/reversions":           a.revert,
+		"GET /v1/status":                   a.status,
+		"GET /v1/tasks":                    a.listTasks,
+		"POST /v1/tasks":                   a.startTask,
+		"DELETE /v1/tasks/{id}":            func(r *http.Request) (any, error) { return a.tasks.End(r.PathValue("id"), callerOf(r).Actor) },
+		"PUT /v1/tasks/{id}":               rootOnly(a.attach),
+		"POST /v1/tasks/{id}/detach":       rootOnly(a.detach),
+		"PUT /v1/tasks/{id}/quarantine":    rootOnly(a.quarantine),
+		"DELETE /v1/tasks/{id}/quarantine": rootOnly(a.quarantine),
+		"PUT /v1/tasks/{id}/policy":        a.setPolicy,
+		"POST /v1/tasks/{id}/grants":       a.allow,
+		"POST /v1/tasks/{id}/processes":    a.join,
+		"POST /v1/pause":                   func(r *http.Request) (any, error) { return a.pause(r, false) },
+		"POST /v1/resume":                  func(r *http.Request) (any, error) { return a.pause(r, true) },
+		"GET /v1/policies/{name}":          func(r *http.Request) (any, error) { return a.policy(r.PathValue("name")) },
+		"GET /v1/files":                    a.file,
+		"GET /v1/review":                   a.review,
+		"POST /v1/approvals":               a.approve,
+		"POST /v1/reversions":              a.revert,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			result, err := handle(r)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/network"
 	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -38,10 +39,7 @@ func (a *api) startTask(r *http.Request) (any, error) {
 	if err := decode(r, &request); err != nil {
 		return nil, err
 	}
-	err := checkFolders(&request.TaskSpec)
-	if (request.Policy == nil) == (request.PolicyName == "") {
-		err = errors.New("give either policy or policyName")
-	}
+	err := checkFolders(request.Home, request.Writable)
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, err)
 	}
@@ -53,25 +51,34 @@ func (a *api) startTask(r *http.Request) (any, error) {
 	if spec.User, err = caller.userFor(request.UID); err != nil {
 		return nil, err
 	}
-	if !sharesNetwork(spec.Owner) {
+	if !network.IsHome(network.InodeOf(spec.Owner)) {
 		return nil, refuse(http.StatusConflict, errors.New("the daemon is in another network namespace (use --state-dir for one of your own)"))
 	}
-	if spec.Follows {
-		spec.Policy, err = a.policy(request.PolicyName)
-	} else {
-		spec.Policy, err = parsePolicy(request.Policy)
-	}
-	if err != nil {
+	if spec.Policy, err = a.choosePolicy(request.Policy, request.PolicyName); err != nil {
 		return nil, err
 	}
-	started, err := a.tasks.Start(spec)
-	if err == nil && spec.Follows {
-		// Its file may have changed before the task was there to be told.
-		if latest, _ := a.policies.Get(request.PolicyName); latest != nil && latest != spec.Policy {
-			a.tasks.Reload(latest)
-		}
+	defer a.catchUp(request.PolicyName, spec.Policy)
+	return a.tasks.Start(spec)
+}
+
+func (a *api) choosePolicy(given json.RawMessage, name string) (*policy.Policy, error) {
+	switch {
+	case (given == nil) == (name == ""):
+		return nil, refuse(http.StatusBadRequest, errors.New("give either policy or policyName"))
+	case name != "":
+		return a.policy(name)
 	}
-	return started, err
+	return parsePolicy(given)
+}
+
+// catchUp is for a policy whose file may have changed before its new task was there to be told.
+func (a *api) catchUp(name string, used *policy.Policy) {
+	if name == "" {
+		return
+	}
+	if latest, _ := a.policies.Get(name); latest != nil && latest != used {
+		a.tasks.Reload(latest)
+	}
 }
 
 func (a *api) setPolicy(r *http.Request) (any, error) {
@@ -87,7 +94,8 @@ func (a *api) setPolicy(r *http.Request) (any, error) {
 }
 
 func (a *api) listTasks(r *http.Request) (any, error) {
-	return slices.DeleteFunc(a.tasks.List(), func(t client.Task) bool { return !callerOf(r).sees(&t.Task) }), nil
+	all := r.URL.Query().Get("all") == "true"
+	return slices.DeleteFunc(a.tasks.List(), func(t client.Task) bool { return !callerOf(r).sees(&t.Task) || t.State == client.Detached && !all }), nil
 }
 
 func (a *api) join(r *http.Request) (any, error) {
@@ -110,12 +118,12 @@ func (a *api) pause(r *http.Request, resume bool) (any, error) {
 	return a.tasks.Pause(pause, resume, callerOf(r).Actor)
 }
 
-func checkFolders(spec *client.TaskSpec) error {
+func checkFolders(home string, writable []string) error {
 	const maxWritable = 256
-	if len(spec.Writable) > maxWritable {
+	if len(writable) > maxWritable {
 		return fmt.Errorf("the task is over the limit of %d writable folders", maxWritable)
 	}
-	for _, path := range append([]string{cmp.Or(spec.Home, "/")}, spec.Writable...) {
+	for _, path := range append([]string{cmp.Or(home, "/")}, writable...) {
 		if !filepath.IsAbs(path) || filepath.Clean(path) != path || len(path) >= unix.PathMax {
 			return fmt.Errorf("%.200q is not a clean, absolute path", path)
 		}

@@ -42,7 +42,7 @@ func (a *api) identify(ctx context.Context, conn net.Conn) context.Context {
 	var c caller
 	raw, err := conn.(*net.UnixConn).SyscallConn()
 	if err == nil {
-		err = raw.Control(func(fd uintptr) { c.refusal = c.vet(int(fd), a.group) })
+		err = raw.Control(func(fd uintptr) { c.refusal = c.vet(int(fd), a.group, a.tasks) })
 	}
 	if err != nil {
 		c.refusal = err
@@ -51,7 +51,7 @@ func (a *api) identify(ctx context.Context, conn net.Conn) context.Context {
 }
 
 // vet admits root and the members of a group, unless they are inside a task of any instance.
-func (c *caller) vet(socket, apiGroup int) error {
+func (c *caller) vet(socket, apiGroup int, tasks *task.Registry) error {
 	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (c *caller) vet(socket, apiGroup int) error {
 	if err != nil {
 		return fmt.Errorf("cannot tell whether the caller is inside a task: %w", err)
 	}
-	if top, _, _ := strings.Cut(strings.TrimPrefix(group, "/"), "/task-"); strings.Contains(group, "/task-") && strings.HasPrefix(top, "seamwall") {
+	if top, _, _ := strings.Cut(strings.TrimPrefix(group, "/"), "/task-"); strings.Contains(group, "/task-") && strings.HasPrefix(top, "seamwall") || tasks.Contains(peer.Pid, group) {
 		return errors.New("the API cannot be used from inside a task")
 	}
 	// From Linux 6.5 the kernel can show that the pid was not reused meanwhile.
@@ -149,11 +149,4 @@ func actorOf(pid int32, uid uint32) *event.Actor {
 		actor.LoginUID = new(uint32(login))
 	}
 	return actor
-}
-
-// sharesNetwork reports whether a process is in the daemon's network namespace.
-func sharesNetwork(pid int32) bool {
-	theirs, err1 := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
-	ours, err2 := os.Readlink("/proc/self/ns/net")
-	return err1 == nil && err2 == nil && theirs == ours
 }

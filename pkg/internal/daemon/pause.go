@@ -43,7 +43,7 @@ func Switch(l layout.Layout, p client.Pause, resume bool) (paused client.Paused,
 	// Nobody reads the queue. Without the table, a paused task's questions go by
 	// it, and BPF still refuses every other task's. A daemon puts it back.
 	if err == nil && !resume && p.Only != client.FeatureHandoff {
-		err = firewall.Remove(l.Name)
+		err = errors.Join(firewall.Remove(l.Name), kernel.StopHandovers(l.Pins()))
 	}
 	if err != nil {
 		return paused, err
@@ -64,7 +64,7 @@ func findTask(l layout.Layout, id string) (*store.Task, error) {
 	}
 	defer s.Close()
 	live, err := s.Live()
-	if i := slices.IndexFunc(live, func(t *store.Task) bool { return t.ID == id }); i >= 0 {
+	if i := slices.IndexFunc(live, func(t *store.Task) bool { return t.ID == id && t.State != client.Detached }); i >= 0 {
 		return live[i], nil
 	}
 	return nil, cmp.Or[error](err, &client.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("no task named %.140q is running", id)})

@@ -13,26 +13,32 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 
+// Removed counts the tasks that a reset has ended.
+type Removed struct{ Killed, Released int }
+
 // Reset stops the daemon and removes all that it put in the kernel. It kills
-// the tasks that are running, which would otherwise go on unenforced, and
-// returns how many. The store and the log stay.
-func Reset(l layout.Layout) (tasks int, err error) {
+// the tasks that it started, which would otherwise go on unenforced, and releases
+// those that were attached. The store and the log stay.
+func Reset(l layout.Layout) (tasks Removed, err error) {
 	if _, err := os.Stat(l.State); errors.Is(err, os.ErrNotExist) {
-		return 0, clearKernel(l)
+		return tasks, clearKernel(l)
 	}
 	if err := l.Make(); err != nil {
-		return 0, err
+		return tasks, err
 	}
 	lock, err := stopDaemon(l)
 	if err != nil {
-		return 0, err
+		return tasks, err
 	}
 	defer lock.release()
 	_ = os.Remove(l.Socket()) // left only by a daemon that was killed
-	tasks = len(cgroup.Children("/" + l.Name))
-	if err := clearKernel(l); err != nil {
+	tasks.Killed = len(cgroup.Children("/" + l.Name))
+	tasks.Released, err = releaseAttached(l)
+	if err := errors.Join(err, clearKernel(l)); err != nil {
 		return tasks, err
 	}
 	log, err := openLog(l)
@@ -41,6 +47,18 @@ func Reset(l layout.Layout) (tasks int, err error) {
 	}
 	log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReset, Count: 1, Actor: actorOf(int32(os.Getpid()), uint32(os.Getuid()))})
 	return tasks, log.Close()
+}
+
+func releaseAttached(l layout.Layout) (int, error) {
+	if _, err := os.Stat(l.Store()); errors.Is(err, os.ErrNotExist) {
+		return 0, nil
+	}
+	s, err := store.Open(l.Store())
+	if err != nil {
+		return 0, fmt.Errorf("attached cgroups stay cut off until they are removed: %w", err)
+	}
+	released, err := task.ReleaseAttached(l.Name, s)
+	return released, errors.Join(err, s.Close())
 }
 
 // stopDaemon returns once the caller holds the instance's lock.
@@ -70,5 +88,5 @@ func clearKernel(l layout.Layout) error {
 			return err
 		}
 	}
-	return errors.Join(firewall.Remove(l.Name), kernel.Remove(l.Pins()), l.RemovePins())
+	return errors.Join(task.ReleaseLinks(l.Name), firewall.Remove(l.Name), kernel.Remove(l.Pins()), l.RemovePins())
 }

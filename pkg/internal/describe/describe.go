@@ -30,6 +30,8 @@ func Target(e *event.Event) string {
 		return text.Escape(e.File.Path)
 	case d == nil:
 		return ""
+	case host(d) == "" && (d.Protocol == "arp" || d.Protocol == "vlan" || strings.HasPrefix(d.Protocol, "ether-")):
+		return "a frame of type " + text.Escape(d.Protocol)
 	case host(d) == "":
 		return "a raw or " + d.Protocol + " socket"
 	}
@@ -43,7 +45,7 @@ func Target(e *event.Event) string {
 	if d.Protocol != "" && d.Protocol != "tcp" {
 		target += "/" + d.Protocol
 	}
-	if e.Reason == event.ReasonReply {
+	if e.Reason == event.ReasonReply || e.Reason == event.ReasonNotCaller {
 		target = "callers from " + d.Address.String()
 	}
 	return text.Escape(target)
@@ -140,6 +142,8 @@ func remedy(e *event.Event, allow string) string {
 		return fmt.Sprintf("add the rule {to: %q, private: true} to a --policy file", to)
 	case event.ReasonNoName:
 		return "if that is intended, give its rule verify: none"
+	case event.ReasonNotCaller:
+		return "list it under ingress.from in a --policy file"
 	case event.ReasonNotResolver:
 		return "list it under egress.resolvers in a --policy file"
 	default:

@@ -49,7 +49,11 @@ func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
 		x.guard.overQuota("learned addresses")
 		return localAnswer(x.query, dns.RcodeServerFailure)
 	}
-	if audit {
+	limit := dns.MaxMsgSize
+	if x.site == nil && x.network == "udp" {
+		limit = maxLinkAnswer
+	}
+	if audit && len(raw) <= limit {
 		return raw
 	}
 
@@ -62,7 +66,7 @@ func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
 	if x.network == "tcp" {
 		size = dns.MaxMsgSize
 	}
-	answer.Truncate(size)
+	answer.Truncate(min(size, limit))
 	answer.Compress = true
 	if wire, err = answer.Pack(); err != nil {
 		return localAnswer(x.query, dns.RcodeServerFailure)
@@ -97,7 +101,17 @@ func rebuild(query *dns.Msg) (wire []byte, size int) {
 // ask sends a message from a socket of its own, and waits for the answer that matches it.
 func (x *exchange) ask(ctx context.Context, resolver netip.Addr, wire []byte) ([]byte, *dns.Msg, error) {
 	deadline := time.Now().Add(answerTimeout)
-	conn, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, x.network, netip.AddrPortFrom(resolver, 53).String())
+	var conn net.Conn
+	dial := func() (err error) {
+		conn, err = (&net.Dialer{Deadline: deadline}).DialContext(ctx, x.network, netip.AddrPortFrom(resolver, dnsPort).String())
+		return err
+	}
+	var err error
+	if x.site != nil {
+		err = x.site.ns.Do(dial)
+	} else {
+		err = dial()
+	}
 	if err != nil {
 		return nil, nil, err
 	}

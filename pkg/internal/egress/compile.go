@@ -56,6 +56,9 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 	if d.HTTP {
 		checks |= kernel.CheckHTTP
 	}
+	if d.Proxy {
+		checks |= kernel.CheckProxy
+	}
 	return checks
 }
 
@@ -63,7 +66,8 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
 	// 0.0.0.0/0 keeps ::/0 from covering IPv4, which is mapped into it. Loopback
 	// is where a resolver at 0.0.0.0 or :: really is.
-	prefixes := append(ev.Prefixes(), netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128"))
+	prefixes := append(ev.Prefixes(), netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"),
+		netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128"))
 	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
 		prefixes = append(prefixes, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
 	}
@@ -76,6 +80,9 @@ func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
 		})
 		if err != nil {
 			return err
+		}
+		if d := ev.CheckCallers(prefix); !d.Allowed {
+			table = append(table, kernel.Span{Protocol: kernel.Callers, Reason: d.Reason})
 		}
 		key := fingerprint(table)
 		if _, known := classes[key]; !known {

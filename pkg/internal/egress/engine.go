@@ -10,18 +10,18 @@ package egress
 import (
 	"context"
 	"errors"
-	"hash/crc32"
 	"io"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
-	"github.com/seamwall/seamwall/pkg/internal/egress/sockdiag"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/network"
 )
 
 // Options configure an Engine.
@@ -39,80 +39,86 @@ type Engine struct {
 	emit      func(event.Event)
 	inherited map[uint32][]kernel.Memo // until Start
 
-	sockets  *sockdiag.Conn
-	sender   *packet.Sender
-	firewall atomic.Pointer[firewall.Firewall] // nil without name checks
-	hellos   hellos
-
+	ctx     context.Context
 	stop    context.CancelFunc
-	closers []io.Closer
+	notices io.Closer
 	workers sync.WaitGroup
+
+	home    atomic.Pointer[site]  // nil until Start
+	links   atomic.Pointer[links] // nil until a task has one
+	opening sync.Mutex            // held while the links or a site are opened or closed
 
 	mu     sync.RWMutex
 	guards map[uint32]*Guard
+	sites  map[uint64]*site // other than home, by their namespaces' cookies
 }
 
 // New returns an engine. Add the tasks of an earlier daemon, then call Start.
 func New(k *kernel.Kernel, opts Options) (*Engine, error) {
 	memos, err := k.Memos()
-	return &Engine{
+	e := &Engine{
 		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit,
-		inherited: memos, guards: map[uint32]*Guard{}, stop: func() {},
-	}, err
+		inherited: memos, guards: map[uint32]*Guard{}, sites: map[uint64]*site{},
+	}
+	e.ctx, e.stop = context.WithCancel(context.Background())
+	return e, err
 }
 
 // Start begins reporting and serving. If only the name checks cannot work here,
 // it says why in namesErr, and address rules work without them.
 func (e *Engine) Start() (namesErr, err error) {
 	e.inherited = nil
-	ctx, stop := context.WithCancel(context.Background())
-	e.stop = stop
 	if err := e.kernel.RemoveInheritedRulesets(); err != nil {
 		return nil, err
 	}
-	if e.sockets, err = sockdiag.Open(); err != nil {
+	ns, err := network.Home()
+	if err != nil {
 		return nil, err
 	}
-	e.closers = append(e.closers, e.sockets)
-	namesErr = e.startNames(ctx)
-	return namesErr, e.startReports(ctx)
-}
-
-func (e *Engine) startNames(ctx context.Context) (err error) {
-	if e.sender, err = packet.NewSender(firewall.LocalMark); err != nil {
-		return err
-	}
-	queue, err := e.startQueue(ctx, uint16(crc32.ChecksumIEEE([]byte(e.table))))
+	home, err := e.newSite(ns)
 	if err != nil {
-		return err
-	}
-	if err := e.startRelays(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	var members []firewall.Member
 	for _, g := range e.all() {
-		members = append(members, g.member())
+		members = append(members, g.members()...)
 	}
-	fw, err := firewall.Install(e.table, queue, kernel.SteerMark, members)
-	e.firewall.Store(fw)
-	return err
+	namesErr = home.serveNames(members)
+	e.home.Store(home)
+	return errors.Join(namesErr, home.showPulse()), e.startReports()
 }
 
 // Close stops serving. Tasks stay enforced, and their new names wait.
-func (e *Engine) Close() error {
+func (e *Engine) Close() (err error) {
 	e.stop()
-	var err error
-	for _, c := range e.closers {
-		err = errors.Join(err, c.Close())
+	sites, links := e.allSites(), e.links.Load()
+	for _, s := range sites {
+		err = errors.Join(err, s.stopServing())
+	}
+	if links != nil {
+		err = errors.Join(err, links.handovers.Close())
+	}
+	if e.notices != nil {
+		err = errors.Join(err, e.notices.Close())
 	}
 	e.workers.Wait()
-	if fw := e.firewall.Load(); fw != nil {
-		err = errors.Join(err, fw.Close())
+	for _, s := range sites {
+		err = errors.Join(err, s.close())
 	}
-	if e.sender != nil {
-		err = errors.Join(err, e.sender.Close())
+	if links != nil {
+		err = errors.Join(err, links.sender.Close(), links.Close())
 	}
 	return err
+}
+
+// allSites puts home first.
+func (e *Engine) allSites() (sites []*site) {
+	if home := e.home.Load(); home != nil {
+		sites = append(sites, home)
+	}
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return slices.AppendSeq(sites, maps.Values(e.sites))
 }
 
 func (e *Engine) guard(key uint32) *Guard {

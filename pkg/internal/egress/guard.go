@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,30 +19,37 @@ type Settings struct {
 	Subject   *event.Task
 	Evaluator *policy.Evaluator
 	Search    []string // the search domains of the task's resolver
+	// CutOff, if the task may send nothing, is the reason that all its refusals give.
+	CutOff event.Reason
 }
 
 // A Guard enforces one task's egress.
 type Guard struct {
 	engine *Engine
 	key    uint32
-	cgroup uint64
 
 	questions atomic.Int32
 	relays    atomic.Int32
 	current   atomic.Pointer[rules] // changed only with mu held
+	lane      lane
+	hellos    hellos
+	answering answering
 
 	mu       sync.Mutex
+	cgroups  []uint64
+	links    []kernel.Link
+	sites    []*site
 	names    *names
 	removed  bool
 	lost     uint32                 // of the kernel's count, how many have been reported
 	refusals recent[string, uint32] // names lately refused, and when
 }
 
-// Add enforces egress on a cgroup, from before it returns. For a task that an
-// earlier daemon enforced, it takes over with no gap.
-func (e *Engine) Add(cgroupFD int, cgroupID uint64, s Settings) (*Guard, error) {
+// Add puts a task's rules into the kernel, ready for its cgroups and links. For
+// a task that an earlier daemon enforced, it takes over with no gap.
+func (e *Engine) Add(s Settings) (*Guard, error) {
 	key := s.Task.Key
-	g := &Guard{engine: e, key: key, cgroup: cgroupID, names: newNames(e.kernel, key, e.inherited[key])}
+	g := &Guard{engine: e, key: key, names: newNames(e.kernel, key, e.inherited[key])}
 	for _, m := range e.inherited[key] {
 		if m.Kind == kernel.MemoLost {
 			g.lost = m.Expires
@@ -51,12 +59,33 @@ func (e *Engine) Add(cgroupFD int, cgroupID uint64, s Settings) (*Guard, error) 
 		return nil, err
 	}
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.guards[key] = g
-	e.mu.Unlock()
-	if err := e.kernel.Attach(cgroupFD, cgroupID, key); err != nil {
-		return nil, errors.Join(err, g.Remove())
-	}
 	return g, nil
+}
+
+// AddCgroup enforces the task on a cgroup, from before it returns.
+func (g *Guard) AddCgroup(fd int, id uint64) error {
+	g.mu.Lock()
+	if !slices.Contains(g.cgroups, id) {
+		g.cgroups = append(g.cgroups, id)
+	}
+	g.mu.Unlock()
+	// Without its member, a task's names are refused until the repair.
+	logError("steer a task to the queue", g.steer())
+	return g.engine.kernel.AttachCgroup(fd, id, g.key)
+}
+
+// ForgetCgroup is for a cgroup that is gone, has been released, or is another task's now.
+func (g *Guard) ForgetCgroup(id uint64) error {
+	g.mu.Lock()
+	g.cgroups = slices.DeleteFunc(g.cgroups, func(other uint64) bool { return other == id })
+	g.mu.Unlock()
+	err := g.engine.kernel.ForgetCgroup(id, g.key)
+	for _, fw := range g.firewalls() {
+		err = errors.Join(err, fw.Delete(firewall.Member{Cgroup: id, Task: g.key}))
+	}
+	return err
 }
 
 // Update builds new rules beside the old and switches with one write. Open
@@ -88,20 +117,24 @@ func (g *Guard) Update(s Settings) error {
 
 	// The new rules are in force, so what fails from here on is no reason to say
 	// otherwise. Without its member, a task's names are refused until the repair.
-	if fw := g.engine.firewall.Load(); fw != nil {
-		logError("steer a task to the queue", fw.Set(g.member()))
-	}
 	if old != nil {
+		logError("steer a task to the queue", g.steer())
+		g.hellos.review()
 		logError("remove old rules", errors.Join(k.WaitForPrograms(), old.set.Remove()))
 	}
 	return nil
 }
 
-func (g *Guard) member() firewall.Member {
-	return firewall.Member{Cgroup: g.cgroup, Task: g.key, Audit: g.current.Load().Task.Audited()}
+func (g *Guard) members() (members []firewall.Member) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, id := range g.cgroups {
+		members = append(members, firewall.Member{Cgroup: id, Task: g.key, Audit: g.current.Load().Task.Audited()})
+	}
+	return members
 }
 
-// Remove takes the task out of the kernel. Sockets that it left can send nothing.
+// Remove takes the task out of the kernel. Sockets and links that it left can send nothing.
 func (g *Guard) Remove() error {
 	e := g.engine
 	err := e.kernel.RemoveTask(g.key)
@@ -109,8 +142,12 @@ func (g *Guard) Remove() error {
 	e.mu.Lock()
 	delete(e.guards, g.key)
 	e.mu.Unlock()
-	if fw := e.firewall.Load(); fw != nil {
-		err = errors.Join(err, fw.Delete(g.cgroup))
+	err = errors.Join(err, g.LeaveSites())
+	for _, m := range g.members() {
+		err = errors.Join(err, g.ForgetCgroup(m.Cgroup))
+	}
+	for _, link := range g.guarded() {
+		err = errors.Join(err, g.ForgetLink(link.Index))
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -118,13 +155,23 @@ func (g *Guard) Remove() error {
 	return errors.Join(err, g.current.Load().set.Remove(), g.names.removeMemos(), e.kernel.RemoveMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost}))
 }
 
-// report logs one occurrence. A refusal is audited if the task is.
+// report logs one occurrence, or bytes of an earlier one. A refusal is audited if the task is.
 func (g *Guard) report(e event.Event) {
 	r := g.current.Load()
-	if e.Task, e.Count = r.Subject, 1; e.Verdict == event.Denied && r.Task.Audited() {
+	if e.Bytes == nil {
+		e.Count = 1
+	}
+	if e.Task = r.Subject; e.Verdict == event.Denied && r.Task.Audited() {
 		e.Verdict = event.Audited
 	}
+	r.explainCutOff(&e)
 	g.engine.emit(e)
+}
+
+func (s *Settings) explainCutOff(e *event.Event) {
+	if s.CutOff != "" && e.Verdict == event.Denied {
+		e.Kind, e.Reason = event.KindEgress, s.CutOff
+	}
 }
 
 // pay charges the task for bytes that the daemon is about to send for it, and

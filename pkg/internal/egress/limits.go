@@ -5,12 +5,16 @@ import "time"
 // What one task may hold in the daemon. Past a quota of learned facts the least
 // recently renewed one goes; past any other, the attempt is refused.
 const (
-	maxNames     = 4096
-	maxAddresses = 4096 // pairs of a name and an address
-	maxAliases   = 4096
-	maxQuestions = 256 // awaiting an answer
-	maxRelays    = 64  // DNS connections over TCP
-	maxHeldBytes = 8 << 20
+	maxNames         = 4096
+	maxAddresses     = 4096 // pairs of a name and an address
+	maxAliases       = 4096
+	maxQuestions     = 256  // awaiting an answer
+	maxRelays        = 64   // DNS connections over TCP
+	maxAuditedRelays = 4096 // as each takes the daemon's memory all the same
+	maxHeldBytes     = 8 << 20
+
+	maxLanePackets = 512
+	maxLaneBytes   = 4 << 20
 )
 
 // Limits on one exchange.
@@ -18,11 +22,13 @@ const (
 	maxChain      = 16 // CNAME records
 	maxTTL        = 24 * 60 * 60
 	maxUDPAnswer  = 4096
+	maxLinkAnswer = 1232 // which fits any link
 	answerTimeout = 10 * time.Second
 	relayIdle     = 30 * time.Second
 
 	maxHelloBytes    = 32 << 10
 	maxHelloSegments = 4096
+	maxKeptBytes     = 64 << 10 // of what has been sent, in case it is lost
 	helloTimeout     = 30 * time.Second
 )
 

@@ -263,35 +263,3 @@ func (ns *names) removeMemos() error {
 func without(list []*name, n *name) []*name {
 	return slices.DeleteFunc(list, func(other *name) bool { return other == n })
 }
-
-// rules is one version of a task's policy, in the daemon and in the kernel.
-type rules struct {
-	Settings
-	set    *kernel.Ruleset
-	tables map[kernel.Class]string // the fingerprints of the names' tables in set
-}
-
-// tableOf makes sure that a name's table is in the kernel, and returns its fingerprint.
-func (r *rules) tableOf(n *name, class kernel.Class) (string, error) {
-	if table, ok := r.tables[class]; ok {
-		return table, nil
-	}
-	table, err := spans(r.Evaluator.ForName(n.text), func(port uint16, protocol policy.Protocol) policy.Decision {
-		return r.Evaluator.CheckName(n.text, class&1 != 0, port, protocol)
-	})
-	if err == nil {
-		err = r.set.AddClass(class, table)
-	}
-	if err != nil {
-		return "", err
-	}
-	r.tables[class] = fingerprint(table)
-	return r.tables[class], nil
-}
-
-func (r *rules) dropTables(n *name) error {
-	public := kernel.Class(nameClass | n.id<<1)
-	delete(r.tables, public)
-	delete(r.tables, public|1)
-	return errors.Join(r.set.RemoveClass(public), r.set.RemoveClass(public|1))
-}

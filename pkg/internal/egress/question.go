@@ -16,6 +16,7 @@ import (
 // An exchange is one DNS message from a task, on its way to an answer.
 type exchange struct {
 	guard   *Guard
+	site    *site // where it was asked; nil for a link
 	wire    []byte
 	server  netip.AddrPort
 	network string

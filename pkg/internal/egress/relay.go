@@ -7,46 +7,54 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
+	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress/answerer"
+	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
 )
 
 // startRelays listens on loopback for the DNS over TCP that BPF redirects there.
-func (e *Engine) startRelays(ctx context.Context) error {
+func (s *site) startRelays() error {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		ipv6 := address[0] == '['
-		var config net.ListenConfig
+		// In a container that is being made, loopback may not be up yet.
+		config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
+		}}
 		config.SetMultipathTCP(false) // a socket map takes only plain TCP
-		l, err := config.Listen(ctx, "tcp", address)
+		l, err := config.Listen(s.ctx, "tcp", address)
 		if err != nil && ipv6 {
 			continue // without IPv6, no task can have a resolver there either
 		} else if err != nil {
-			return fmt.Errorf("listen on loopback (is it up?): %w", err)
+			return fmt.Errorf("listen on loopback: %w", err)
 		}
-		e.closers = append(e.closers, l)
 		listener := l.(*net.TCPListener)
-
-		var netns uint64
-		raw, err := listener.SyscallConn()
-		if err != nil {
-			return err
-		}
-		closed := raw.Control(func(fd uintptr) {
-			netns, err = unix.GetsockoptUint64(int(fd), unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-			err = errors.Join(err, e.kernel.SetRelay(ipv6, fd))
-		})
-		if err := errors.Join(closed, err); err != nil {
+		s.relays = append(s.relays, listener)
+		if err := withFD(listener, func(fd uintptr) error { return s.engine.kernel.SetRelay(s.cookie, ipv6, fd) }); err != nil {
 			return fmt.Errorf("register the DNS relay: %w", err)
 		}
-		e.workers.Go(func() { e.acceptRelays(ctx, listener, netns) })
+		s.engine.workers.Go(func() { s.acceptRelays(listener) })
 	}
 	return nil
 }
 
-func (e *Engine) acceptRelays(ctx context.Context, listener *net.TCPListener, netns uint64) {
+func withFD(l *net.TCPListener, use func(fd uintptr) error) error {
+	raw, err := l.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = use(fd) })
+	return errors.Join(closed, err)
+}
+
+func (s *site) acceptRelays(listener *net.TCPListener) {
+	e := s.engine
 	for {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -58,33 +66,48 @@ func (e *Engine) acceptRelays(ctx context.Context, listener *net.TCPListener, ne
 		}
 		e.workers.Go(func() {
 			defer conn.Close()
-			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			e.relay(ctx, conn, netns)
+			hello, ok := e.kernel.Relayed(s.cookie, conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
+			if !ok {
+				return // a host process that found the port
+			}
+			if g := e.guard(hello.Task); g != nil && g.admitRelay() {
+				g.relay(s.ctx, conn, exchange{site: s, server: hello.Asked}, hello.Cookie)
+			}
 		})
 	}
 }
 
-func (e *Engine) relay(ctx context.Context, conn *net.TCPConn, netns uint64) {
-	hello, ok := e.kernel.Relayed(netns, conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
-	if !ok {
-		return // a host process that found the port
+// admitRelay takes a place for one call of relay.
+func (g *Guard) admitRelay() bool {
+	most := int32(maxRelays)
+	if g.current.Load().Task.Audited() {
+		most = maxAuditedRelays
 	}
-	g := e.guard(hello.Task)
-	if g == nil {
-		return
+	if g.relays.Add(1) <= most {
+		return true
 	}
+	g.relays.Add(-1)
+	g.overQuota("DNS connections")
+	return false
+}
+
+// A stream is a task's connection to one of its resolvers.
+type stream interface {
+	io.ReadWriteCloser
+	SetDeadline(time.Time) error
+}
+
+// relay answers the questions of a stream. Each exchange begins as x.
+func (g *Guard) relay(ctx context.Context, conn stream, x exchange, cookie uint64) {
 	defer g.relays.Add(-1)
-	if g.relays.Add(1) > maxRelays && !g.current.Load().Task.Audited() {
-		g.overQuota("DNS connections")
-		return
-	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	x.guard, x.network, x.process = g, "tcp", func() *event.Process { return g.engine.kernel.Owner(cookie) }
 	for conn.SetDeadline(time.Now().Add(relayIdle)) == nil {
-		wire, err := readFramed(conn)
-		if err != nil {
+		x, err := x, error(nil)
+		if x.wire, err = readFramed(conn); err != nil {
 			return
 		}
-		x := &exchange{guard: g, wire: wire, server: hello.Asked, network: "tcp", process: func() *event.Process { return e.kernel.Owner(hello.Cookie) }}
-		resolver, isResolver := g.current.Load().Evaluator.Resolver(hello.Asked.Addr())
+		resolver, isResolver := g.current.Load().Evaluator.Resolver(x.server.Addr())
 		answer, settled := x.judge(isResolver)
 		if !settled {
 			answer = x.forward(ctx, resolver)
@@ -93,6 +116,39 @@ func (e *Engine) relay(ctx context.Context, conn *net.TCPConn, netns uint64) {
 			return
 		}
 	}
+}
+
+// answering holds a task's DNS connections over links, which end in the daemon.
+type answering struct {
+	mu    sync.Mutex
+	conns map[[2]netip.AddrPort]*answerer.Conn
+}
+
+func (a *answering) take(g *Guard, q queued) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	ends := [2]netip.AddrPort{q.From, q.To}
+	if conn := a.conns[ends]; conn != nil && conn.Receive(q.Packet) {
+		return
+	}
+	if q.Flags&(packet.SYN|packet.ACK|packet.RST) != packet.SYN || !g.admitRelay() {
+		answerer.Refuse(q.Packet, q.toTask)
+		return
+	}
+	if a.conns == nil {
+		a.conns = map[[2]netip.AddrPort]*answerer.Conn{}
+	}
+	conn := answerer.Accept(q.Packet, q.toTask)
+	a.conns[ends] = conn
+	g.engine.workers.Go(func() {
+		defer conn.Close()
+		g.relay(g.engine.ctx, conn, exchange{server: q.To}, q.cookie)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.conns[ends] == conn {
+			delete(a.conns, ends)
+		}
+	})
 }
 
 // Over TCP, each DNS message follows its length.

@@ -1,8 +1,8 @@
 package egress
 
 import (
-	"context"
-	"log/slog"
+	"cmp"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -16,21 +16,21 @@ import (
 // happens meanwhile, so this bounds the daemon's work under a flood.
 const drainPause = 100 * time.Millisecond
 
-func (e *Engine) startReports(ctx context.Context) error {
+// sweepEvery is in seconds.
+const sweepEvery = 4
+
+func (e *Engine) startReports() error {
 	notices, err := e.kernel.Notices()
 	if err != nil {
 		return err
 	}
-	e.closers = append(e.closers, notices)
+	e.notices = notices
 	wake := make(chan struct{}, 1)
 	wake <- struct{}{} // for what was counted while no daemon ran
 	e.workers.Go(func() {
 		logError("read notices", notices.Each(func(n kernel.Notice) {
 			if n.Cookie != 0 {
-				// If this fails the socket is gone, or stays cut off until it times out.
-				if err := e.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie); err != nil {
-					slog.Debug("abort a socket", "error", err)
-				}
+				e.abort(n)
 				return
 			}
 			select {
@@ -42,14 +42,17 @@ func (e *Engine) startReports(ctx context.Context) error {
 	e.workers.Go(func() {
 		tick := time.NewTicker(time.Second)
 		defer tick.Stop()
-		for {
+		for ticks := 1; ; {
 			select {
-			case <-ctx.Done():
+			case <-e.ctx.Done():
 				return
 			case <-wake:
 				e.Flush()
 				time.Sleep(drainPause)
 			case <-tick.C:
+				if ticks++; ticks%sweepEvery == 0 {
+					e.Sweep()
+				}
 				e.upkeep()
 			}
 		}
@@ -57,18 +60,39 @@ func (e *Engine) startReports(ctx context.Context) error {
 	return nil
 }
 
+// abort ends a refused socket. If no site has it, it is gone, or stays cut off until it times out.
+func (e *Engine) abort(n kernel.Notice) {
+	sites := []*site{e.home.Load()}
+	if g := e.guard(n.Task); g != nil {
+		g.mu.Lock()
+		sites = append(sites, g.sites...)
+		g.mu.Unlock()
+	}
+	for _, s := range sites {
+		if s.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie) == nil {
+			return
+		}
+	}
+}
+
 func (e *Engine) upkeep() {
-	e.hellos.expire()
 	guards := e.all()
 	if len(guards) == 0 {
 		return
 	}
 	e.Flush() // in case a notice found the ring full
 	for _, g := range guards {
+		g.hellos.expire()
 		g.ReportLost()
 	}
-	if fw := e.firewall.Load(); fw != nil {
-		flushed, err := fw.Repair()
+	if err := e.home.Load().showPulse(); e.ctx.Err() == nil {
+		logError("show that the daemon runs", err)
+	}
+	for _, s := range e.allSites() {
+		if s.firewall == nil {
+			continue
+		}
+		flushed, err := s.firewall.Repair()
 		logError("repair the firewall", err)
 		if flushed && err == nil {
 			e.emit(event.Event{Kind: event.KindGap, Reason: event.ReasonFirewall, Count: 1, Detail: "meanwhile, lookups and name checks were refused"})
@@ -86,7 +110,8 @@ func (e *Engine) Flush() {
 		if !t.Overflow && t.Reason != event.ReasonRate {
 			out.Destination = destination(t.Peer)
 		}
-		if g := e.guard(t.Task); g != nil {
+		g := e.guard(t.Task)
+		if g != nil {
 			out.Task = g.current.Load().Subject
 			if out.Destination != nil {
 				g.mu.Lock()
@@ -94,11 +119,17 @@ func (e *Engine) Flush() {
 				g.mu.Unlock()
 			}
 		}
+		if t.Proxied && out.Destination != nil {
+			out.Destination, out.Detail = throughProxy(out.Destination.Name, t.Peer.Port(), t.Peer.Addr())
+		}
 		switch {
 		case t.Overflow:
 			out.Kind, out.Process = event.KindLost, nil
 		case t.Reason == event.ReasonQuota, t.Reason == event.ReasonRate, t.Reason == event.ReasonBudget, t.Reason == event.ReasonTTL:
 			out.Kind = event.KindLimit
+		}
+		if g != nil && !t.Overflow {
+			g.current.Load().explainCutOff(&out)
 		}
 		e.emit(out)
 	}))
@@ -121,12 +152,16 @@ var protocolNames = map[uint8]string{
 	unix.IPPROTO_SCTP: "sctp", unix.IPPROTO_UDPLITE: "udplite", unix.IPPROTO_RAW: "raw",
 }
 
+var etherTypeNames = map[uint16]string{unix.ETH_P_ARP: "arp", unix.ETH_P_8021Q: "vlan", unix.ETH_P_8021AD: "vlan"}
+
 func destination(p kernel.Peer) *event.Destination {
 	d := &event.Destination{Port: p.Port(), Protocol: protocolNames[p.Protocol]}
 	if !p.Addr().IsUnspecified() {
 		d.Address = p.Addr()
 	}
-	if d.Protocol == "" {
+	if p.Protocol == 0 && p.Port() != 0 { // a frame that is not IP
+		d.Port, d.Protocol = 0, cmp.Or(etherTypeNames[p.Port()], fmt.Sprintf("ether-0x%04x", p.Port()))
+	} else if d.Protocol == "" {
 		d.Protocol = strconv.Itoa(int(p.Protocol))
 	}
 	return d

@@ -78,6 +78,9 @@ var reasons = [...]event.Reason{
 	egressReasonREASON_RATE:            event.ReasonRate,
 	egressReasonREASON_BUDGET:          event.ReasonBudget,
 	egressReasonREASON_TTL:             event.ReasonTTL,
+	egressReasonREASON_NOT_CALLER:      event.ReasonNotCaller,
+	egressReasonREASON_FRAGMENT:        event.ReasonFragment,
+	egressReasonREASON_FORGED:          event.ReasonForged,
 }
 
 func fromReason(code uint8) event.Reason {
@@ -102,6 +105,7 @@ type Checks uint8
 
 // The members of Checks.
 const (
-	CheckTLS  = Checks(egressCheckCHECK_TLS)
-	CheckHTTP = Checks(egressCheckCHECK_HTTP)
+	CheckTLS   = Checks(egressCheckCHECK_TLS)
+	CheckHTTP  = Checks(egressCheckCHECK_HTTP)
+	CheckProxy = Checks(egressCheckCHECK_PROXY)
 )

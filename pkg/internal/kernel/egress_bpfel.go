@@ -28,8 +28,9 @@ type egressCaller struct {
 type egressCheck uint32
 
 const (
-	egressCheckCHECK_TLS  egressCheck = 1
-	egressCheckCHECK_HTTP egressCheck = 2
+	egressCheckCHECK_TLS   egressCheck = 1
+	egressCheckCHECK_HTTP  egressCheck = 2
+	egressCheckCHECK_PROXY egressCheck = 4
 )
 
 type egressFilePath struct {
@@ -54,21 +55,25 @@ type egressFlow struct {
 	Checks    uint8
 	Faithful  uint8
 	Released  uint8
-	_         [4]byte
+	ProxyPort uint16
+	_         [2]byte
 }
 
 type egressHello struct {
-	_        structs.HostLayout
-	Cookie   uint64
-	Asked    egressPeer
-	Task     uint32
-	FirstSeq uint32
-	EndSeq   uint32
-	Ruleset  uint32
-	Name     uint32
-	Check    uint8
-	Reason   uint8
-	_        [6]byte
+	_          structs.HostLayout
+	Cookie     uint64
+	Asked      egressPeer
+	Task       uint32
+	FirstSeq   uint32
+	EndSeq     uint32
+	Ruleset    uint32
+	Name       uint32
+	Check      uint8
+	Reason     uint8
+	TunnelPort uint16
+	Begun      uint8
+	Checks     uint8
+	_          [2]byte
 }
 
 type egressHelloKey struct {
@@ -76,6 +81,13 @@ type egressHelloKey struct {
 	Scope  uint64
 	Local  egressPeer
 	Remote egressPeer
+}
+
+type egressInnerEnd struct {
+	_       structs.HostLayout
+	Netns   uint64
+	Task    uint32
+	Ifindex uint32
 }
 
 type egressLearned struct {
@@ -110,10 +122,12 @@ type egressMemoKey struct {
 }
 
 type egressNotice struct {
-	_      structs.HostLayout
-	Local  egressPeer
-	Remote egressPeer
-	Cookie uint64
+	_       structs.HostLayout
+	Local   egressPeer
+	Remote  egressPeer
+	Cookie  uint64
+	Task    uint32
+	Padding uint32
 }
 
 type egressPeer struct {
@@ -184,7 +198,16 @@ const (
 	egressReasonREASON_RATE            egressReason = 16
 	egressReasonREASON_BUDGET          egressReason = 17
 	egressReasonREASON_TTL             egressReason = 18
+	egressReasonREASON_NOT_CALLER      egressReason = 19
+	egressReasonREASON_FRAGMENT        egressReason = 20
+	egressReasonREASON_FORGED          egressReason = 21
 )
+
+type egressShare struct {
+	_         structs.HostLayout
+	BusyUntil [6]uint64
+	Conns     int64
+}
 
 type egressSlot struct {
 	_       structs.HostLayout
@@ -209,7 +232,7 @@ type egressTallyKey struct {
 	Reason   uint8
 	Audited  uint8
 	Overflow uint8
-	Padding  uint8
+	Proxied  uint8
 }
 
 type egressTask struct {
@@ -249,15 +272,18 @@ type egressVerdict struct {
 const (
 	egressMapAttached          = "attached"
 	egressMapCallers           = "callers"
+	egressMapCgroups           = "cgroups"
 	egressMapFlows             = "flows"
 	egressMapHellos            = "hellos"
+	egressMapInnerEnds         = "inner_ends"
 	egressMapLearned           = "learned"
+	egressMapListeners         = "listeners"
 	egressMapMemos             = "memos"
 	egressMapNotices           = "notices"
 	egressMapOwners            = "owners"
 	egressMapPorts             = "ports"
 	egressMapPrefixes          = "prefixes"
-	egressMapRelays            = "relays"
+	egressMapShares            = "shares"
 	egressMapSlots             = "slots"
 	egressMapTallies           = "tallies"
 	egressMapTalliesA          = "tallies_a"
@@ -278,6 +304,7 @@ const (
 	egressProgSwSteer          = "sw_steer"
 	egressVarCheckType         = "check_type"
 	egressVarNoticesRecordType = "notices_record_type"
+	egressVarOverSharePriority = "over_share_priority"
 	egressVarQueryType         = "query_type"
 	egressVarReasonType        = "reason_type"
 	egressVarSteerMark         = "steer_mark"
@@ -343,23 +370,26 @@ type egressProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type egressMapSpecs struct {
-	Attached *ebpf.MapSpec `ebpf:"attached"`
-	Callers  *ebpf.MapSpec `ebpf:"callers"`
-	Flows    *ebpf.MapSpec `ebpf:"flows"`
-	Hellos   *ebpf.MapSpec `ebpf:"hellos"`
-	Learned  *ebpf.MapSpec `ebpf:"learned"`
-	Memos    *ebpf.MapSpec `ebpf:"memos"`
-	Notices  *ebpf.MapSpec `ebpf:"notices"`
-	Owners   *ebpf.MapSpec `ebpf:"owners"`
-	Ports    *ebpf.MapSpec `ebpf:"ports"`
-	Prefixes *ebpf.MapSpec `ebpf:"prefixes"`
-	Relays   *ebpf.MapSpec `ebpf:"relays"`
-	Slots    *ebpf.MapSpec `ebpf:"slots"`
-	Tallies  *ebpf.MapSpec `ebpf:"tallies"`
-	TalliesA *ebpf.MapSpec `ebpf:"tallies_a"`
-	TalliesB *ebpf.MapSpec `ebpf:"tallies_b"`
-	Tasks    *ebpf.MapSpec `ebpf:"tasks"`
-	Usages   *ebpf.MapSpec `ebpf:"usages"`
+	Attached  *ebpf.MapSpec `ebpf:"attached"`
+	Callers   *ebpf.MapSpec `ebpf:"callers"`
+	Cgroups   *ebpf.MapSpec `ebpf:"cgroups"`
+	Flows     *ebpf.MapSpec `ebpf:"flows"`
+	Hellos    *ebpf.MapSpec `ebpf:"hellos"`
+	InnerEnds *ebpf.MapSpec `ebpf:"inner_ends"`
+	Learned   *ebpf.MapSpec `ebpf:"learned"`
+	Listeners *ebpf.MapSpec `ebpf:"listeners"`
+	Memos     *ebpf.MapSpec `ebpf:"memos"`
+	Notices   *ebpf.MapSpec `ebpf:"notices"`
+	Owners    *ebpf.MapSpec `ebpf:"owners"`
+	Ports     *ebpf.MapSpec `ebpf:"ports"`
+	Prefixes  *ebpf.MapSpec `ebpf:"prefixes"`
+	Shares    *ebpf.MapSpec `ebpf:"shares"`
+	Slots     *ebpf.MapSpec `ebpf:"slots"`
+	Tallies   *ebpf.MapSpec `ebpf:"tallies"`
+	TalliesA  *ebpf.MapSpec `ebpf:"tallies_a"`
+	TalliesB  *ebpf.MapSpec `ebpf:"tallies_b"`
+	Tasks     *ebpf.MapSpec `ebpf:"tasks"`
+	Usages    *ebpf.MapSpec `ebpf:"usages"`
 }
 
 // egressVariableSpecs contains global variables before they are loaded into the kernel.
@@ -368,6 +398,7 @@ type egressMapSpecs struct {
 type egressVariableSpecs struct {
 	CheckType         *ebpf.VariableSpec `ebpf:"check_type"`
 	NoticesRecordType *ebpf.VariableSpec `ebpf:"notices_record_type"`
+	OverSharePriority *ebpf.VariableSpec `ebpf:"over_share_priority"`
 	QueryType         *ebpf.VariableSpec `ebpf:"query_type"`
 	ReasonType        *ebpf.VariableSpec `ebpf:"reason_type"`
 	SteerMark         *ebpf.VariableSpec `ebpf:"steer_mark"`
@@ -393,38 +424,44 @@ func (o *egressObjects) Close() error {
 //
 // It can be passed to loadEgressObjects or ebpf.CollectionSpec.LoadAndAssign.
 type egressMaps struct {
-	Attached *ebpf.Map `ebpf:"attached"`
-	Callers  *ebpf.Map `ebpf:"callers"`
-	Flows    *ebpf.Map `ebpf:"flows"`
-	Hellos   *ebpf.Map `ebpf:"hellos"`
-	Learned  *ebpf.Map `ebpf:"learned"`
-	Memos    *ebpf.Map `ebpf:"memos"`
-	Notices  *ebpf.Map `ebpf:"notices"`
-	Owners   *ebpf.Map `ebpf:"owners"`
-	Ports    *ebpf.Map `ebpf:"ports"`
-	Prefixes *ebpf.Map `ebpf:"prefixes"`
-	Relays   *ebpf.Map `ebpf:"relays"`
-	Slots    *ebpf.Map `ebpf:"slots"`
-	Tallies  *ebpf.Map `ebpf:"tallies"`
-	TalliesA *ebpf.Map `ebpf:"tallies_a"`
-	TalliesB *ebpf.Map `ebpf:"tallies_b"`
-	Tasks    *ebpf.Map `ebpf:"tasks"`
-	Usages   *ebpf.Map `ebpf:"usages"`
+	Attached  *ebpf.Map `ebpf:"attached"`
+	Callers   *ebpf.Map `ebpf:"callers"`
+	Cgroups   *ebpf.Map `ebpf:"cgroups"`
+	Flows     *ebpf.Map `ebpf:"flows"`
+	Hellos    *ebpf.Map `ebpf:"hellos"`
+	InnerEnds *ebpf.Map `ebpf:"inner_ends"`
+	Learned   *ebpf.Map `ebpf:"learned"`
+	Listeners *ebpf.Map `ebpf:"listeners"`
+	Memos     *ebpf.Map `ebpf:"memos"`
+	Notices   *ebpf.Map `ebpf:"notices"`
+	Owners    *ebpf.Map `ebpf:"owners"`
+	Ports     *ebpf.Map `ebpf:"ports"`
+	Prefixes  *ebpf.Map `ebpf:"prefixes"`
+	Shares    *ebpf.Map `ebpf:"shares"`
+	Slots     *ebpf.Map `ebpf:"slots"`
+	Tallies   *ebpf.Map `ebpf:"tallies"`
+	TalliesA  *ebpf.Map `ebpf:"tallies_a"`
+	TalliesB  *ebpf.Map `ebpf:"tallies_b"`
+	Tasks     *ebpf.Map `ebpf:"tasks"`
+	Usages    *ebpf.Map `ebpf:"usages"`
 }
 
 func (m *egressMaps) Close() error {
 	return _EgressClose(
 		m.Attached,
 		m.Callers,
+		m.Cgroups,
 		m.Flows,
 		m.Hellos,
+		m.InnerEnds,
 		m.Learned,
+		m.Listeners,
 		m.Memos,
 		m.Notices,
 		m.Owners,
 		m.Ports,
 		m.Prefixes,
-		m.Relays,
+		m.Shares,
 		m.Slots,
 		m.Tallies,
 		m.TalliesA,
@@ -440,6 +477,7 @@ func (m *egressMaps) Close() error {
 type egressVariables struct {
 	CheckType         *ebpf.Variable `ebpf:"check_type"`
 	NoticesRecordType *ebpf.Variable `ebpf:"notices_record_type"`
+	OverSharePriority *ebpf.Variable `ebpf:"over_share_priority"`
 	QueryType         *ebpf.Variable `ebpf:"query_type"`
 	ReasonType        *ebpf.Variable `ebpf:"reason_type"`
 	SteerMark         *ebpf.Variable `ebpf:"steer_mark"`

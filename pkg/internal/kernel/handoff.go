@@ -214,14 +214,6 @@ func (k *Kernel) RemoveHandoff() error {
 // Close releases the handle. The programs stay attached.
 func (h *Handoff) Close() error { return h.objects.Close() }
 
-// AddCgroup has writes from a cgroup, and all below it, marked as a task's.
-func (h *Handoff) AddCgroup(cgroupID uint64, task uint32) error {
-	return h.objects.Cgroups.Put(cgroupID, task)
-}
-
-// RemoveCgroup undoes AddCgroup. The marks stay.
-func (h *Handoff) RemoveCgroup(cgroupID uint64) error { return remove(h.objects.Cgroups, cgroupID) }
-
 // SetOwner lets a task and others with the same owner share their files. An owner of 0 removes that.
 func (h *Handoff) SetOwner(task uint32, owner uint64) error {
 	if owner == 0 {

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"errors"
 	"net/netip"
 
 	"github.com/cilium/ebpf"
@@ -18,19 +19,27 @@ type Hello struct {
 	FirstSeq uint32
 	EndSeq   uint32 // of the bytes that were judged
 	Judged   bool
+	Checks   Checks // the ways in which it may give its name
+	Begun    bool   // a daemon has sent some of its bytes
 
 	key   egressHelloKey
 	value egressHello
 }
 
-// Hello finds a task's connection by its two ends.
-func (k *Kernel) Hello(task uint32, local, remote netip.AddrPort) (*Hello, bool) {
-	return k.hello(uint64(task), local, remote)
+// The bits that tell hellos of different origins apart.
+const (
+	relayScope = 1 << 63
+	linkScope  = 1 << 62
+)
+
+// Hello finds a task's connection by its two ends: one on a link, or one of a socket.
+func (k *Kernel) Hello(task uint32, onLink bool, local, remote netip.AddrPort) (*Hello, bool) {
+	return k.hello(uint64(task)|uint64(flag(onLink))*linkScope, local, remote)
 }
 
 // Relayed finds a connection that was redirected to one of the daemon's relays.
 func (k *Kernel) Relayed(netnsCookie uint64, local, remote netip.AddrPort) (*Hello, bool) {
-	return k.hello(netnsCookie|1<<63, local, remote)
+	return k.hello(netnsCookie|relayScope, local, remote)
 }
 
 func (k *Kernel) hello(scope uint64, local, remote netip.AddrPort) (*Hello, bool) {
@@ -41,33 +50,49 @@ func (k *Kernel) hello(scope uint64, local, remote netip.AddrPort) (*Hello, bool
 	v := &h.value
 	h.Cookie, h.Task, h.Asked = v.Cookie, v.Task, v.Asked.peer().AddrPort
 	h.FirstSeq, h.EndSeq, h.Judged = v.FirstSeq, v.EndSeq, v.Reason != 0
+	h.Checks, h.Begun = Checks(v.Checks), v.Begun != 0
 	return h, true
 }
 
 // An Approval lets a connection send what follows the bytes that were judged.
 type Approval struct {
-	Ruleset *Ruleset
-	Name    Class
-	Check   Checks
-	Bytes   int
-	Reason  event.Reason // a refusal only in audit mode
+	Ruleset    *Ruleset
+	Name       Class
+	Check      Checks
+	Bytes      int
+	Reason     event.Reason // a refusal only in audit mode
+	TunnelPort uint16       // what a proxy was asked for
 }
 
 // Approve writes an approval, unless the connection has gone.
 func (k *Kernel) Approve(h *Hello, a Approval) error {
 	v := h.value
 	v.EndSeq, v.Ruleset, v.Name, v.Check, v.Reason = v.FirstSeq+uint32(a.Bytes), a.Ruleset.id, uint32(a.Name), uint8(a.Check), toReason(a.Reason)
+	v.TunnelPort = a.TunnelPort
 	return k.egress.Hellos.Update(&h.key, &v, ebpf.UpdateExist)
 }
 
-// SetRelay has DNS over TCP of one family redirected to a listener on loopback,
-// for as long as the listener is open.
-func (k *Kernel) SetRelay(ipv6 bool, listenerFD uintptr) error {
-	var family uint32
-	if ipv6 {
-		family = 1
+// Begin notes that the daemon is about to send some of a connection's bytes
+// without an approval, so that the next daemon knows that it has missed them.
+func (k *Kernel) Begin(h *Hello) error {
+	h.value.Begun, h.Begun = 1, true
+	return k.egress.Hellos.Update(&h.key, &h.value, ebpf.UpdateExist)
+}
+
+// SetRelay has DNS over TCP of one namespace and family redirected to a listener
+// on its loopback, for as long as the listener is open.
+func (k *Kernel) SetRelay(netnsCookie uint64, ipv6 bool, listenerFD uintptr) error {
+	return k.egress.Listeners.Put(2*netnsCookie+uint64(flag(ipv6)), uint64(listenerFD))
+}
+
+const pulse = 0
+
+// SetPulse tells the programs that a daemon runs, for as long as a listener is open.
+func (k *Kernel) SetPulse(listenerFD uintptr) error {
+	if err := k.egress.Listeners.Update(uint64(pulse), uint64(listenerFD), ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
+		return err
 	}
-	return k.egress.Relays.Put(family, uint64(listenerFD))
+	return nil
 }
 
 // Owner returns the process that connected a socket, if it is still remembered.

@@ -24,6 +24,9 @@ const layoutVersion = "v1"
 // Its bits avoid those that kube-proxy, Cilium and Tailscale test.
 const SteerMark = 0x5ea10000
 
+// OverShare is the priority of a packet that was kept from the queue, as over its task's share.
+const OverShare = 0x5ea30008
+
 // Kernel is a handle on the egress programs and the maps that all programs share.
 type Kernel struct {
 	pins        string
@@ -54,7 +57,7 @@ func Open(dir string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := spec.Variables[egressVarSteerMark].Set(uint32(SteerMark)); err != nil {
+	if err := errors.Join(spec.Variables[egressVarSteerMark].Set(uint32(SteerMark)), spec.Variables[egressVarOverSharePriority].Set(uint32(OverShare))); err != nil {
 		return nil, err
 	}
 	if err := k.load(spec, &k.egress, nil); err != nil {

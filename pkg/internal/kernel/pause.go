@@ -84,7 +84,7 @@ func (p *Pauses) Apply() error {
 			return err
 		}
 		// A second in the past, unlike none, has flows that the pause let through judged again.
-		if until := max(p.Of(task.Key).Egress, min(task.PausedUntil, 1)); task.Key != 0 && until != task.PausedUntil {
+		if until := max(p.Of(task.Key).Egress, min(task.PausedUntil, 1)); task.Key != 0 && task.Deadline != CutOff && until != task.PausedUntil {
 			task.PausedUntil = until
 			if err := p.tasks.Put(slot, &task); err != nil {
 				return err
@@ -92,4 +92,16 @@ func (p *Pauses) Apply() error {
 		}
 	}
 	return nil
+}
+
+// StopHandovers has the programs act as if no daemon ran, until one says that it does.
+func StopHandovers(dir string) error {
+	listeners, err := ebpf.LoadPinnedMap(filepath.Join(dir, layoutVersion, egressMapListeners), nil)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // an earlier release's programs are running
+	} else if err != nil {
+		return err
+	}
+	defer listeners.Close()
+	return remove(listeners, uint64(pulse))
 }

@@ -16,6 +16,7 @@ type Tally struct {
 	Verdict  event.Verdict
 	Reason   event.Reason
 	Overflow bool // the task had too many tallies, so this one has no peer
+	Proxied  bool // the address is a proxy's; the name and port are what it was asked for
 	Count    uint64
 	Bytes    event.Bytes
 	Process  *event.Process
@@ -68,8 +69,9 @@ func drain(m *ebpf.Map, visit func(Tally)) error {
 	for {
 		n, err := m.BatchLookupAndDelete(&cursor, keys, values, nil)
 		for i, key := range keys[:n] {
-			if key.Reason == 0 {
-				continue // a task's count of its tallies
+			// A task's count of its tallies, or one that only names a process for a link's count.
+			if key.Reason == 0 || values[i].Count|values[i].Sent|values[i].Received == 0 {
+				continue
 			}
 			verdict := event.Denied
 			if allows(key.Reason) {
@@ -80,7 +82,7 @@ func drain(m *ebpf.Map, visit func(Tally)) error {
 			value := &values[i]
 			visit(Tally{
 				Task: key.Task, Peer: key.Peer.peer(), Name: Class(key.Name), Verdict: verdict, Reason: fromReason(key.Reason),
-				Overflow: key.Overflow != 0, Count: value.Count, Process: value.Process.process(),
+				Overflow: key.Overflow != 0, Proxied: key.Proxied != 0, Count: value.Count, Process: value.Process.process(),
 				Bytes: event.Bytes{Sent: value.Sent, Received: value.Received},
 			})
 		}
@@ -97,12 +99,13 @@ func drain(m *ebpf.Map, visit func(Tally)) error {
 type Notice struct {
 	Local, Remote Peer
 	Cookie        uint64
+	Task          uint32
 }
 
 // Notices opens the stream of notices.
 func (k *Kernel) Notices() (*Ring[Notice], error) {
 	return newRing(k.egress.Notices, func(sample []byte) Notice {
 		n, _ := decode[egressNotice](sample)
-		return Notice{n.Local.peer(), n.Remote.peer(), n.Cookie}
+		return Notice{n.Local.peer(), n.Remote.peer(), n.Cookie, n.Task}
 	})
 }

@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
-	"golang.org/x/sys/unix"
-
 	"github.com/seamwall/seamwall/pkg/event"
 )
 
@@ -27,6 +23,9 @@ type Task struct {
 	PausedUntil uint32
 }
 
+// CutOff is the Deadline of a task that may send nothing, even while the node is paused.
+const CutOff = 1
+
 // Audited reports whether the task's egress is only audited just now.
 func (t *Task) Audited() bool { return t.Audit || t.PausedUntil != 0 && NowSeconds() < t.PausedUntil }
 
@@ -41,7 +40,7 @@ func (k *Kernel) SetTask(t Task) error {
 		return err
 	}
 	if old.Key != t.Key {
-		if err := k.egress.Usages.Put(slot, &egressUsage{}); err != nil {
+		if err := errors.Join(k.egress.Usages.Put(slot, &egressUsage{}), k.egress.Shares.Put(slot, &egressShare{})); err != nil {
 			return err
 		}
 	}
@@ -62,7 +61,12 @@ func flag(set bool) uint8 {
 
 // RemoveTask cuts off whatever is left of a task.
 func (k *Kernel) RemoveTask(key uint32) error {
-	return k.egress.Tasks.Put(key%k.Slots(), &egressTask{})
+	var usage egressUsage
+	err := errors.Join(k.egress.Tasks.Put(key%k.Slots(), &egressTask{}), k.egress.Usages.Lookup(key%k.Slots(), &usage))
+	if usage.Hellos > 0 { // nothing sees a socket close once its cgroup has been released
+		err = errors.Join(err, removeWhere(k.egress.Hellos, func(h *egressHelloKey) bool { return h.Scope&^linkScope == uint64(key) }))
+	}
+	return err
 }
 
 // Sweep removes all that belongs to no live task, and what a daemon that died
@@ -86,6 +90,11 @@ func (k *Kernel) Sweep(live func(key uint32) bool) error {
 	k.lastRuleset.Store(k.inherited)
 	return errors.Join(
 		k.removeRulesets(func(id uint32) bool { return !inUse[id] }),
+		removeWhere(k.egress.InnerEnds, func(end *egressInnerEnd) bool { return !live(end.Task) }),
+		removeWhere(k.egress.Cgroups, func(id *uint64) bool {
+			var key uint32
+			return k.egress.Cgroups.Lookup(id, &key) == nil && !live(key)
+		}),
 		removeWhere(k.egress.Memos, func(key *egressMemoKey) bool { return !live(key.Task) }))
 }
 
@@ -102,72 +111,14 @@ func (k *Kernel) Usage(key uint32) (Usage, error) {
 	return Usage{Lost: usage.Lost, Marks: uint64(max(usage.Marks, 0))}, err
 }
 
-// Attach enforces a task on a cgroup and all below it. Programs of an earlier
-// daemon are replaced one by one, with no moment between old and new.
-//
-// They are attached to the cgroup itself rather than through links, so they
-// stay for as long as it does, even if the pins are lost.
-func (k *Kernel) Attach(cgroupFD int, cgroupID uint64, key uint32) error {
-	p := &k.egress
-	for i, hook := range []struct {
-		program *ebpf.Program
-		at      ebpf.AttachType
-	}{
-		// The first decides nothing. It makes the storage that names the task to the rest.
-		{p.SwPeername4, ebpf.AttachCgroupInet4GetPeername},
-		{p.SwPeername6, ebpf.AttachCgroupInet6GetPeername},
-		{p.SwSteer, ebpf.AttachCGroupSockOps},
-		{p.SwCreate, ebpf.AttachCGroupInetSockCreate},
-		{p.SwRelease, ebpf.AttachCgroupInetSockRelease},
-		{p.SwConnect4, ebpf.AttachCGroupInet4Connect},
-		{p.SwConnect6, ebpf.AttachCGroupInet6Connect},
-		{p.SwSendmsg4, ebpf.AttachCGroupUDP4Sendmsg},
-		{p.SwSendmsg6, ebpf.AttachCGroupUDP6Sendmsg},
-		{p.SwIngress, ebpf.AttachCGroupInetIngress},
-		{p.SwEgress, ebpf.AttachCGroupInetEgress},
-	} {
-		err := attachOrReplace(cgroupFD, hook.program, hook.at)
-		if i == 0 && err == nil {
-			err = p.Attached.Put(cgroupID, key)
-		}
-		if err != nil {
-			return fmt.Errorf("attach %v: %w", hook.at, err)
-		}
-	}
-	return nil
-}
-
-func attachOrReplace(cgroupFD int, program *ebpf.Program, at ebpf.AttachType) error {
-	present, err := link.QueryPrograms(link.QueryOptions{Target: cgroupFD, Attach: at})
-	if err != nil {
-		return err
-	}
-	opts := link.RawAttachProgramOptions{Target: cgroupFD, Program: program, Attach: at, Flags: unix.BPF_F_ALLOW_MULTI}
-	for _, attached := range present.Programs {
-		old, err := ebpf.NewProgramFromID(attached.ID)
-		if err != nil {
-			return err
-		}
-		defer old.Close()
-		oldInfo, err1 := old.Info()
-		newInfo, err2 := program.Info()
-		if err := errors.Join(err1, err2); err != nil {
-			return err
-		}
-		if oldInfo.Name == newInfo.Name {
-			opts.Anchor = link.ReplaceProgram(old)
-		}
-	}
-	return link.RawAttachProgram(opts)
-}
-
 // A Verdict is the kernel's answer for a peer.
 type Verdict struct {
 	Reason event.Reason
 	Checks Checks
 }
 
-// Judge runs the kernel's own verdict function, and sends nothing.
+// Judge runs the kernel's own verdict function, and sends nothing. For a peer
+// with the protocol Callers, that is the verdict on answering it.
 func (k *Kernel) Judge(key uint32, peer Peer) (Verdict, error) {
 	v, err := k.query(egressQuery{Task: key, Peer: toPeer(peer.AddrPort, peer.Protocol)})
 	return Verdict{fromReason(v.Reason), Checks(v.Checks)}, err

@@ -22,11 +22,12 @@ type Config struct {
 func Read() Config {
 	text, _ := os.ReadFile(Path)
 	hostname, _ := os.Hostname()
-	return parse(string(text), hostname)
+	return Parse(string(text), hostname)
 }
 
-func parse(text, hostname string) Config {
-	var c Config
+// Parse reads such a file's text, for a machine with a name.
+func Parse(text, hostname string) Config {
+	var servers []netip.Addr
 	_, domain, _ := strings.Cut(hostname, ".")
 	search := []string{domain}
 	for line := range strings.Lines(text) {
@@ -35,10 +36,20 @@ func parse(text, hostname string) Config {
 		case len(fields) < 2:
 		case fields[0] == "nameserver":
 			if addr, err := netip.ParseAddr(fields[1]); err == nil {
-				c.Servers = append(c.Servers, addr.Unmap())
+				servers = append(servers, addr)
 			}
 		case fields[0] == "search", fields[0] == "domain":
 			search = fields[1:]
+		}
+	}
+	return Of(servers, search)
+}
+
+// Of returns the settings that a file with these lists would give.
+func Of(servers []netip.Addr, search []string) (c Config) {
+	for _, addr := range servers {
+		if addr.IsValid() {
+			c.Servers = append(c.Servers, addr.Unmap())
 		}
 	}
 	for _, domain := range search {

@@ -11,7 +11,7 @@ func TestParse(t *testing.T) {
 		"# c\r\nnameserver\t198.51.100.53 ; c\r\nnameserver junk\nnameserver fe80::1%eth0\ndomain old.test\nsearch A.test. b.test": "{[198.51.100.53 fe80::1%eth0] [a.test b.test]}",
 		"nameserver 127.0.0.53\nsearch .\n": "{[127.0.0.53] []}",
 	} {
-		if got := fmt.Sprint(parse(text, "node.corp.test")); got != want {
+		if got := fmt.Sprint(Parse(text, "node.corp.test")); got != want {
 			t.Errorf("%q: got %s", text, got)
 		}
 	}
@@ -20,7 +20,7 @@ func TestParse(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("nameserver ::1\nsearch a.test")
 	f.Fuzz(func(t *testing.T, text string) {
-		if c := parse(text, ""); len(c.Servers) == 0 || !c.Servers[0].IsValid() {
+		if c := Parse(text, ""); len(c.Servers) == 0 || !c.Servers[0].IsValid() {
 			t.Fatalf("got %v", c)
 		}
 	})

@@ -175,7 +175,7 @@ func runTask(tasks *task.Registry, p plan, file *os.File) (saw findings, err err
 		_, endErr := tasks.End(t.ID, nil)
 		err = errors.Join(err, endErr)
 	}()
-	dir, _, err := cgroup.Open(t.Cgroup)
+	dir, err := cgroup.Open(t.Cgroup)
 	if err != nil {
 		return saw, err
 	}
@@ -189,7 +189,7 @@ func runTask(tasks *task.Registry, p plan, file *os.File) (saw findings, err err
 	defer cancel()
 	child := exec.CommandContext(ctx, "/proc/self/exe", Command)
 	child.Stdin, child.ExtraFiles = bytes.NewReader(input), []*os.File{file}
-	child.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(dir.Fd())}
+	child.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: dir.FD()}
 	output, err := child.Output()
 	if err != nil {
 		if failure := (*exec.ExitError)(nil); errors.As(err, &failure) {

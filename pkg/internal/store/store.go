@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -35,6 +37,9 @@ type Task struct {
 	DNS          resolvconf.Config `json:"dns"`
 	Started      time.Time         `json:"started"`
 	Grants       []Grant           `json:"grants,omitempty"`
+	Resolvers    []netip.Addr      `json:"resolvers,omitempty"` // that it was given, beside its policy's
+	State        client.State      `json:"state,omitempty"`
+	Attached     *Attachment       `json:"attached,omitempty"` // nil if Seamwall made its cgroup
 
 	UID      uint32   `json:"uid,omitempty"`
 	Groups   []int    `json:"groups,omitempty"`
@@ -117,7 +122,7 @@ func (s *Store) End(t Task, writer bool) error {
 		if err := tx.Bucket(liveBucket).Delete(encodeKey(t.Key)); err != nil || !writer {
 			return err
 		}
-		t.Policy, t.Grants = policy.New(t.Policy.Metadata.Name), nil
+		t.Policy, t.Grants, t.Attached = policy.New(t.Policy.Metadata.Name), nil, nil
 		return put(tx.Bucket(writersBucket), &t)
 	})
 }

@@ -32,13 +32,13 @@ func (r *Registry) Allow(id string, grant client.Grant, actor *event.Actor) (*cl
 	if grant.For > 0 {
 		given.Until, detail = kernel.Now()+uint64(grant.For), fmt.Sprintf("%s, for %s", detail, time.Duration(grant.For))
 	}
-	return r.with(id, actor, func(t *task) error {
+	return r.withRunning(id, actor, func(t *task) error {
 		next := *t.record
 		next.Grants = append(slices.DeleteFunc(slices.Clone(next.Grants), func(g store.Grant) bool { return g.To == given.To }), given)
 		if len(next.Grants) > maxGrants {
 			return refusal(http.StatusConflict, "the task is at its limit of %d such destinations (give it a new policy)", maxGrants)
 		}
-		if _, err := r.admit(next.Effective()); err != nil {
+		if _, err := r.admit(next.Effective(), next.Attached); err != nil {
 			return err
 		}
 		if err := t.change(&next); err != nil {

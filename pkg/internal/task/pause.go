@@ -65,7 +65,7 @@ func (r *Registry) Pause(p client.Pause, resume bool, actor *event.Actor) (clien
 	r.pausing.Lock()
 	defer r.pausing.Unlock()
 	if p.Task != "" {
-		described, err := r.with(p.Task, actor, func(t *task) error {
+		described, err := r.withRunning(p.Task, actor, func(t *task) error {
 			e, err := Switch(r.Pauses, t.record.Key, p, resume)
 			if e.Actor = actor; err != nil {
 				return err
@@ -98,7 +98,7 @@ func (r *Registry) Pause(p client.Pause, resume bool, actor *event.Actor) (clien
 // followPause brings the task's egress into line with a pause that has begun or ended.
 func (t *task) followPause() error {
 	until := t.registry.Pauses.Of(t.record.Key).Egress
-	if until == t.pausedUntil && t.paused == (kernel.NowSeconds() < until) {
+	if t.record.State != "" || until == t.pausedUntil && t.paused == (kernel.NowSeconds() < until) {
 		return nil
 	}
 	return t.change(t.record)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -37,6 +38,9 @@ func (t *task) watch() {
 func (t *task) check(reportedTTL *bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if !t.ended {
+		t.pruneCgroups()
+	}
 	if t.ended {
 		return true
 	}
@@ -44,14 +48,13 @@ func (t *task) check(reportedTTL *bool) bool {
 		slog.Error("update a task", "task", t.record.ID, "error", err)
 	}
 	var why string
-	if t.expired() && t.record.Policy.Spec.Mode != policy.Audit && !t.paused {
+	if t.isPastTTL() {
 		why = "its TTL passed"
-	} else if t.expired() && !*reportedTTL {
+	} else if t.expired() && t.record.State == "" && !*reportedTTL {
 		*reportedTTL = true
 		t.log(event.Event{Kind: event.KindLimit, Verdict: event.Audited, Reason: event.ReasonTTL})
 	}
-	// Only a definite answer ends it: the daemon may just be out of descriptors.
-	if birth, err := BirthOf(t.record.OwnerPID); errors.Is(err, os.ErrNotExist) || err == nil && birth != t.record.OwnerBirth {
+	if t.record.Attached == nil && t.record.State != client.Quarantined && t.ownerHasGone() {
 		why = "the process that started it has exited"
 	}
 	if why != "" {
@@ -60,6 +63,17 @@ func (t *task) check(reportedTTL *bool) bool {
 		}
 	}
 	return t.ended
+}
+
+// ownerHasGone wants a definite answer: the daemon may just be out of descriptors.
+func (t *task) ownerHasGone() bool {
+	birth, err := BirthOf(t.record.OwnerPID)
+	return errors.Is(err, os.ErrNotExist) || err == nil && birth != t.record.OwnerBirth
+}
+
+// isPastTTL reports whether the TTL is to end the task.
+func (t *task) isPastTTL() bool {
+	return t.expired() && t.record.Policy.Spec.Mode != policy.Audit && !t.paused && t.record.State == ""
 }
 
 func (t *task) expired() bool {

@@ -62,17 +62,22 @@ func ShellWord(s string) string {
 // Suggest returns a hint for a word that is not among the valid ones: the
 // nearest if one is near, or else all of them.
 func Suggest(word string, valid []string) string {
-	word = strings.ToLower(word[:min(len(word), 64)])
-	nearest, least := "", len(word)/3+2
+	if nearest, found := Nearest(word[:min(len(word), 64)], valid); found {
+		return fmt.Sprintf("did you mean %q?", nearest)
+	}
+	return "valid: " + strings.Join(valid, ", ")
+}
+
+// Nearest returns the valid word that another may be a slip for.
+func Nearest(word string, valid []string) (nearest string, found bool) {
+	word = strings.ToLower(word[:min(len(word), 256)])
+	least := len(word)/3 + 2
 	for _, v := range valid {
 		if d := smetrics.WagnerFischer(word, strings.ToLower(v), 1, 1, 1); d < least {
 			nearest, least = v, d
 		}
 	}
-	if nearest != "" {
-		return fmt.Sprintf("did you mean %q?", nearest)
-	}
-	return "valid: " + strings.Join(valid, ", ")
+	return nearest, nearest != ""
 }
 
 // Bytes formats a size in binary units.

@@ -116,8 +116,12 @@ func (p *Packet) Marshal() []byte {
 		sum = 0xffff // in UDP, 0 would mean no checksum
 	}
 	be.PutUint16(segment[checksumAt:], sum)
+	return p.withHeader(segment)
+}
 
+func (p *Packet) withHeader(segment []byte) []byte {
 	const hopLimit = 64
+	from, to, size := p.From.Addr().AsSlice(), p.To.Addr().AsSlice(), uint16(len(segment))
 	if p.From.Addr().Is6() {
 		header := append(be.AppendUint16([]byte{0x60, 0, 0, 0}, size), p.Protocol, hopLimit)
 		return append(append(append(header, from...), to...), segment...)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,31 +12,46 @@ import (
 
 // A Sender puts whole packets on the network, without ever blocking.
 type Sender struct {
-	fd4, fd6 int
-	mark     []byte // a control message
+	ip4, ip6 *os.File // ip6 is nil without IPv6
+	mark     []byte   // a control message
+}
+
+func openRaw(family, protocol int) (*os.File, error) {
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20) // the default works too
+	return os.NewFile(uintptr(fd), "raw socket"), nil
+}
+
+// sendmsg is safe beside Close, unlike a call with the descriptor's number.
+func sendmsg(socket *os.File, data, control []byte, to unix.Sockaddr) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), data, control, to, unix.MSG_DONTWAIT) })
+	return errors.Join(closed, err)
+}
+
+func markMessage(mark uint32) []byte {
+	message := make([]byte, unix.CmsgSpace(4))
+	header := (*unix.Cmsghdr)(unsafe.Pointer(&message[0]))
+	header.Level, header.Type = unix.SOL_SOCKET, unix.SO_MARK
+	header.SetLen(unix.CmsgLen(4))
+	binary.NativeEndian.PutUint32(message[unix.CmsgLen(0):], mark)
+	return message
 }
 
 // NewSender opens raw sockets. Packets for a task carry localMark, by which the
 // firewall keeps them from connection tracking.
-func NewSender(localMark uint32) (*Sender, error) {
-	open := func(family int) (int, error) {
-		fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW)
-		if err == nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20) // the default works too
-		}
-		return fd, err
-	}
-	s := &Sender{mark: make([]byte, unix.CmsgSpace(4))}
-	header := (*unix.Cmsghdr)(unsafe.Pointer(&s.mark[0]))
-	header.Level, header.Type = unix.SOL_SOCKET, unix.SO_MARK
-	header.SetLen(unix.CmsgLen(4))
-	binary.NativeEndian.PutUint32(s.mark[unix.CmsgLen(0):], localMark)
-
-	var err error
-	if s.fd4, err = open(unix.AF_INET); err != nil {
+func NewSender(localMark uint32) (s *Sender, err error) {
+	s = &Sender{mark: markMessage(localMark)}
+	if s.ip4, err = openRaw(unix.AF_INET, unix.IPPROTO_RAW); err != nil {
 		return nil, fmt.Errorf("open a raw socket: %w", err)
 	}
-	if s.fd6, err = open(unix.AF_INET6); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
+	if s.ip6, err = openRaw(unix.AF_INET6, unix.IPPROTO_RAW); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		return nil, errors.Join(fmt.Errorf("open a raw IPv6 socket: %w", err), s.Close())
 	}
 	return s, nil
@@ -63,15 +79,13 @@ func zone(p Packet, ifindex uint32) uint32 {
 
 func (s *Sender) send(p Packet, ifindex uint32, control []byte) error {
 	if to := p.To.Addr(); to.Is4() {
-		return unix.Sendmsg(s.fd4, p.Marshal(), control, &unix.SockaddrInet4{Addr: to.As4()}, 0)
+		return sendmsg(s.ip4, p.Marshal(), control, &unix.SockaddrInet4{Addr: to.As4()})
 	}
-	return unix.Sendmsg(s.fd6, p.Marshal(), control, &unix.SockaddrInet6{Addr: p.To.Addr().As16(), ZoneId: zone(p, ifindex)}, 0)
+	return sendmsg(s.ip6, p.Marshal(), control, &unix.SockaddrInet6{Addr: p.To.Addr().As16(), ZoneId: zone(p, ifindex)})
 }
 
 // Close closes the sockets.
 func (s *Sender) Close() error {
-	if s.fd6 > 0 {
-		_ = unix.Close(s.fd6)
-	}
-	return unix.Close(s.fd4)
+	_ = s.ip6.Close() // there may be none
+	return s.ip4.Close()
 }

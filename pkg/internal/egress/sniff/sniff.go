@@ -3,13 +3,7 @@
 package sniff
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
-	"net/textproto"
-	"net/url"
-	"regexp"
-	"strings"
 
 	"golang.org/x/crypto/cryptobyte"
 )
@@ -77,45 +71,4 @@ func nameInHello(hello cryptobyte.String) (string, error) {
 		return "", ErrNoName
 	}
 	return string(name), nil
-}
-
-var (
-	startOfRequest = regexp.MustCompile(`^[A-Z-]{1,20}( |$)`)
-	requestLine    = regexp.MustCompile(`^([A-Z-]+) ([^\x00-\x20]+) HTTP/1\.[01]$`)
-	// A folded line, or a space before the colon, which some servers would take for Host.
-	ambiguousField = regexp.MustCompile(`\n[^:\n]*[ \t]`)
-	hostAndPort    = regexp.MustCompile(`^([^:]+)(:\d*)?$`)
-)
-
-// Host returns the name in the first request of HTTP/1, without its port.
-func Host(stream []byte) (string, error) {
-	if !startOfRequest.Match(stream[:min(len(stream), 21)]) {
-		return "", ErrNoName
-	}
-	head, _, ended := bytes.Cut(stream, []byte("\n\r\n"))
-	head, _, endedBare := bytes.Cut(head, []byte("\n\n"))
-	if !ended && !endedBare {
-		return "", ErrIncomplete
-	}
-	if ambiguousField.Match(head) {
-		return "", ErrNoName
-	}
-	reader := textproto.NewReader(bufio.NewReader(bytes.NewReader(stream)))
-	line, _ := reader.ReadLine()
-	request := requestLine.FindStringSubmatch(line)
-	header, err := reader.ReadMIMEHeader()
-	if request == nil || request[1] == "CONNECT" || err != nil || len(header["Host"]) != 1 {
-		return "", ErrNoName
-	}
-	host := hostAndPort.FindStringSubmatch(header.Get("Host"))
-	if host == nil {
-		return "", ErrNoName
-	}
-	// A server prefers the host in an absolute URL to the header.
-	if target := request[2]; target != "*" && target[0] != '/' {
-		if u, err := url.Parse(target); err != nil || u.User != nil || !strings.EqualFold(hostAndPort.ReplaceAllString(u.Host, "$1"), host[1]) {
-			return "", ErrNoName
-		}
-	}
-	return host[1], nil
 }

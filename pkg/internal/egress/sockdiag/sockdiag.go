@@ -59,3 +59,27 @@ func request(kind netlink.HeaderType, flags netlink.HeaderFlags, protocol uint8,
 	binary.NativeEndian.PutUint64(data[48:], cookie)
 	return netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request | flags}, Data: data}
 }
+
+// Cgroups returns the id of the cgroup that made each TCP and UDP socket, by its inode.
+func (c *Conn) Cgroups() (map[uint32]uint64, error) {
+	const inodeAt, attributesAt, cgroupAttribute = 68, 72, 21 // in and after struct inet_diag_msg
+	cgroups := map[uint32]uint64{}
+	for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
+		for _, everywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+			anyone := netip.AddrPortFrom(everywhere, 0)
+			replies, err := c.conn.Execute(request(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, protocol, anyone, anyone, 0, math.MaxUint64))
+			if err != nil {
+				return nil, err
+			}
+			for _, reply := range replies {
+				attributes, _ := netlink.UnmarshalAttributes(reply.Data[min(attributesAt, len(reply.Data)):])
+				for _, a := range attributes {
+					if a.Type == cgroupAttribute && len(a.Data) == 8 {
+						cgroups[binary.NativeEndian.Uint32(reply.Data[inodeAt:])] = binary.NativeEndian.Uint64(a.Data)
+					}
+				}
+			}
+		}
+	}
+	return cgroups, nil
+}

@@ -27,12 +27,12 @@ type process struct {
 func start(wrapper []string, stateDir string, task *client.Task, s *stdio, l launch) (*process, error) {
 	argv, attributes := append(wrapper, selfPath, InsideCommand), &syscall.SysProcAttr{Setsid: len(wrapper) > 0}
 	if os.Geteuid() == 0 {
-		group, _, err := cgroup.Open(task.Cgroup)
+		group, err := cgroup.Open(task.Cgroup)
 		if err != nil {
 			return nil, err
 		}
 		defer group.Close()
-		attributes.UseCgroupFD, attributes.CgroupFD = true, int(group.Fd())
+		attributes.UseCgroupFD, attributes.CgroupFD = true, group.FD()
 	} else {
 		argv = append([]string{selfPath, JoinCommand, stateDir, task.ID}, argv...)
 	}

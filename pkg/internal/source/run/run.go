@@ -170,7 +170,9 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	}
 
 	ended, endErr := c.EndTask(ctx, task.ID)
-	if refusal := (*client.Error)(nil); errors.As(endErr, &refusal) && refusal.Status == http.StatusNotFound {
+	var refusal *client.Error
+	quarantined := errors.As(endErr, &refusal) && refusal.Status == http.StatusConflict
+	if refusal != nil && refusal.Status == http.StatusNotFound {
 		ended, endErr = task, nil // the daemon ended it first
 	}
 	if endErr == nil && (ended == task || ended.Seq > task.Seq) {
@@ -178,7 +180,7 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 		case <-followed:
 		case <-time.After(5 * time.Second): // its last event did not reach the log
 		}
-	} else if endErr != nil && os.Geteuid() == 0 {
+	} else if endErr != nil && os.Geteuid() == 0 && !quarantined {
 		endErr = errors.Join(endErr, cgroup.Destroy(task.Cgroup))
 	}
 	stopFollowing()

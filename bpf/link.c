@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The programs that are attached to the node's end of a task's veth or tap.
+
+#define IN_CALLS false // which saves the stack that reading a process takes
+
+#include "link/inbound.h"
+#include "link/outbound.h"
+
+static __always_inline struct link *link_of(struct __sk_buff *skb)
+{
+	__u32 ifindex = skb->ifindex;
+
+	return bpf_map_lookup_elem(&guarded_links, &ifindex);
+}
+
+// The daemon can end a flow in the task's place.
+static __always_inline void follow_daemon(const struct task *task, const struct frame *f)
+{
+	struct conn_key key = { task->key, f->from, f->to };
+	struct conn *conn = f->flags & (RST | FIN) ? bpf_map_lookup_elem(&conns, &key) : NULL;
+
+	if (conn && f->flags & RST)
+		cut(&key, conn);
+	else if (conn)
+		follow(task, &key, conn, f, TASK_SIDE);
+}
+
+// At the ingress of the node's end.
+SEC("tc")
+int sw_from_task(struct __sk_buff *skb)
+{
+	struct link *link = link_of(skb);
+	struct task *task = link ? find_task(link->task) : NULL;
+	__u32 way = skb->mark - own_mark;
+	struct frame f = {};
+
+	if (!link || !task)
+		return DROP;
+	if (way == WAY_PROBE) {
+		__sync_fetch_and_add(&link->probes, 1);
+		return DROP;
+	}
+	read_frame(skb, &f);
+	if (way == WAY_TO_PEER) {
+		skb->mark = 0;
+		follow_daemon(task, &f);
+		return PASS;
+	}
+	if (f.refusal)
+		return judge_control(skb, task->key, &f);
+	if (is_dhcp_request(link, &f) && speaks_for_itself(task->key, &f.from.addr))
+		return verdict_on(!charge(task->key, f.payload) || audited(task));
+	return send_out(skb, task, &f);
+}
+
+// At the egress of the node's end.
+SEC("tc")
+int sw_to_task(struct __sk_buff *skb)
+{
+	__u32 way = skb->mark - own_mark;
+
+	if (way == WAY_TO_TASK) {
+		skb->mark = 0;
+		return PASS;
+	}
+	if (way < WAYS)
+		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
+
+	struct link *link = link_of(skb);
+	struct task *task = link ? find_task(link->task) : NULL;
+	struct frame f = {};
+
+	if (!link || !task)
+		return DROP;
+	read_frame(skb, &f);
+	return f.refusal ? PASS : let_in(skb, link, task, &f);
+}
+
+// Never attached. The daemon runs it to count the bytes of idle flows, and to
+// remove those that are over.
+SEC("tc")
+int sw_sweep(struct __sk_buff *skb)
+{
+	__u32 now = coarse_seconds();
+
+	bpf_for_each_map_elem(&conns, sweep_conn, &now, 0);
+	return 0;
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The flows on guarded links. There is no socket here, so they go by their ends.
+#pragma once
+
+#include "links.h"
+
+#define CONN_QUOTA 16384
+#define CALLER_QUOTA (CONN_QUOTA * 3 / 4) // so that callers cannot take all of it
+
+// Seconds of silence after which an entry goes.
+#define OVER_IDLE 10
+#define OPENING_IDLE 60
+#define UDP_IDLE 180
+#define CLOSING_IDLE 600
+#define OPEN_IDLE (5 * 24 * 3600)
+
+struct conn_key {
+	__u32 task;
+	struct peer local;
+	struct peer remote;
+};
+
+enum side { TASK_SIDE, PEER_SIDE };
+
+struct conn {
+	struct flow flow;
+	__u64 cookie; // of the socket that opened it, across a veth
+	__u32 first_seq;
+	__u32 seen_at;
+	__u32 fin_end[2]; // by side
+	__u8 fin_sent[2];
+	__u8 fin_acked[2];
+	__u8 answered;
+	__u8 reset; // by the peer, unless that was forged
+};
+
+// Not an LRU, since evicting an entry would reset a live flow.
+MAP(conns, HASH, struct conn_key, struct conn, 1 << 18, BPF_F_NO_PREALLOC);
+
+// Where a new entry is made up, as the stack has no room for one.
+MAP(drafts, PERCPU_ARRAY, __u32, struct conn, 1, 0);
+
+static __always_inline struct conn *draft(const struct frame *f, __u64 cookie)
+{
+	__u32 zero = 0;
+	struct conn *conn = bpf_map_lookup_elem(&drafts, &zero);
+
+	if (conn)
+		*conn = (struct conn){ .cookie = cookie, .first_seq = f->seq + 1 };
+	return conn;
+}
+
+static __always_inline struct hello_key hello_of(const struct conn_key *key)
+{
+	return (struct hello_key){ key->task | LINK_SCOPE, key->local, key->remote };
+}
+
+static __always_inline void unsteer(const struct conn_key *key, struct conn *conn)
+{
+	struct hello_key hello = hello_of(key);
+
+	if (conn->flow.scope)
+		remove_hello(&conn->flow, &hello);
+}
+
+// The entry stays a while, so that what is still in flight is not counted anew.
+static __always_inline void cut(const struct conn_key *key, struct conn *conn)
+{
+	conn->flow.state = FLOW_CUT;
+	unsteer(key, conn);
+}
+
+// Global functions take pointers that may be NULL, and that cannot be a map's key on 6.1.
+__noinline int forget(const struct conn_key *which, struct conn *conn)
+{
+	if (!which || !conn)
+		return 0;
+
+	struct conn_key key = *which;
+	struct share *share = find_share(key.task);
+
+	if (conn->flow.scope)
+		cut(&key, conn);
+	flush(&conn->flow);
+	if (!(int)bpf_map_delete_elem(&conns, &key) && share && find_task(key.task))
+		__sync_fetch_and_add(&share->conns, -1);
+	return 0;
+}
+
+static __always_inline bool has_room(__u32 task, __s64 quota)
+{
+	struct share *share = find_share(task);
+
+	return share && share->conns < quota;
+}
+
+static __always_inline bool remember(const struct conn_key *key, struct conn *conn)
+{
+	struct share *share = find_share(key->task);
+	int failed;
+
+	conn->seen_at = conn->flow.flushed_at;
+	failed = bpf_map_update_elem(&conns, key, conn, BPF_NOEXIST);
+	if (!failed && share)
+		__sync_fetch_and_add(&share->conns, 1);
+	return !failed || failed == -17; // EEXIST: another CPU was first
+}
+
+// Brings a flow up to date with the daemon's approval and the task's policy.
+// Returns whether it goes on.
+__noinline int review(const struct conn_key *key, struct conn *conn)
+{
+	struct task *task = key ? find_task(key->task) : NULL;
+
+	if (!key || !conn || !task)
+		return false;
+
+	struct flow *flow = &conn->flow;
+	struct hello_key hello = hello_of(key);
+
+	if (flow->state == FLOW_CHECKING && flow->scope)
+		adopt_approval(flow, &hello, conn->cookie);
+	if (flow->state == FLOW_CUT || !is_stale(flow, task))
+		return flow->state != FLOW_CUT;
+
+	__u32 ruleset = task->ruleset;
+
+	if (still_allowed(flow, ruleset) || revoke_flow(flow, task, REASON_REVOKED, conn->cookie)) {
+		flow->ruleset = ruleset;
+		return true;
+	}
+	cut(key, conn);
+	return false;
+}
+
+// Whether a flow needs no more looking at, as holds for nearly every frame.
+static __always_inline bool is_settled(const struct conn *conn, const struct task *task)
+{
+	const struct flow *flow = &conn->flow;
+
+	return (flow->state == FLOW_OPEN || flow->state == FLOW_INBOUND) && !flow->scope && !is_stale(flow, task);
+}
+
+// Follows a connection's end. An entry goes once each side's FIN is acknowledged.
+static __always_inline void follow(const struct task *task, const struct conn_key *key, struct conn *conn, const struct frame *f,
+				   const enum side side)
+{
+	if (f->flags & FIN) {
+		conn->fin_end[side] = f->seq + f->payload + 1;
+		conn->fin_sent[side] = 1;
+	}
+	if (!conn->fin_sent[!side] || !(f->flags & ACK) || f->ack != conn->fin_end[!side])
+		return;
+	conn->fin_acked[!side] = 1;
+	// In audit mode the daemon may have yet to read the hello.
+	if (conn->fin_acked[side] && !(conn->flow.scope && audited(task)))
+		forget(key, conn);
+}
+
+static __always_inline bool is_over(const struct conn *conn)
+{
+	return conn->flow.state == FLOW_CUT || conn->reset || (conn->fin_acked[TASK_SIDE] && conn->fin_acked[PEER_SIDE]);
+}
+
+static __always_inline __u32 idle_limit(const struct conn_key *key, const struct conn *conn)
+{
+	if (is_over(conn))
+		return OVER_IDLE;
+	if (key->remote.protocol == IPPROTO_UDP)
+		return UDP_IDLE;
+	if (!conn->answered)
+		return OPENING_IDLE;
+	return conn->fin_sent[TASK_SIDE] ? CLOSING_IDLE : OPEN_IDLE;
+}
+
+static long sweep_conn(void *map, struct conn_key *key, struct conn *conn, __u32 *now)
+{
+	// A copy, as the verifier lets no global function have the map's own key.
+	struct conn_key own = *key;
+
+	if (!find_task(own.task) || (__s32)(*now - conn->seen_at) > (__s32)idle_limit(&own, conn)) {
+		forget(&own, conn);
+		return 0;
+	}
+	if (conn->flow.state == FLOW_CHECKING && is_over(conn))
+		review(&own, conn);
+	flush(&conn->flow);
+	return 0;
+}

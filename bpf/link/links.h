@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The guarded links, and the addresses that their tasks may send from.
+#pragma once
+
+#include "../flow.h"
+#include "frames.h"
+
+// Frames that Seamwall makes up carry this mark, plus one of the ways. It is
+// random, and a task cannot set a mark: a veth clears it, and a tap has none.
+volatile const __u32 own_mark;
+
+enum way {
+	WAY_TO_TASK,
+	WAY_TO_PEER, // as if the task had sent it
+	WAY_PROBE,   // through both programs, and no further
+	WAYS,
+};
+EXPORT_ENUM(way);
+
+struct link {
+	__u32 task;
+	__u32 probes; // that have come through
+	__be32 dhcp_server;
+	__u32 padding;
+};
+
+// By interface index. Without an entry, or with that of no live task, nothing passes.
+MAP(guarded_links, HASH, __u32, struct link, 4 * MAX_TASKS, BPF_F_NO_PREALLOC);
+
+struct source_key {
+	__u32 bits;
+	__u32 task;
+	struct addr addr;
+};
+
+enum source {
+	SOURCE_FOREIGN,
+	SOURCE_NEIGHBOUR, // in the same /64 as an address of the task's
+	SOURCE_OWN,
+};
+EXPORT_ENUM(source);
+
+MAP(sources, LPM_TRIE, struct source_key, __u8, 1 << 20, BPF_F_NO_PREALLOC);
+
+__noinline int source_of(__u32 task, const struct addr *addr)
+{
+	if (!addr)
+		return SOURCE_FOREIGN;
+
+	struct source_key key = { 160, task, *addr };
+	__u8 *source = bpf_map_lookup_elem(&sources, &key);
+
+	return source ? *source : SOURCE_FOREIGN;
+}
+
+static __always_inline int verdict_on(bool passes)
+{
+	return passes ? PASS : DROP;
+}
+
+// Counts a refusal that belongs to no flow, and returns whether the frame passes all the same.
+__noinline int refuse_frame(__u32 key, const struct peer *peer, __u32 name, __u32 reason, __u64 owner)
+{
+	struct task *task = find_task(key);
+
+	return task && peer && refuse(task, peer, name, reason, owner);
+}

@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+)
+
+func attachCommand() *cli.Command {
+	return &cli.Command{
+		Name: "attach", Usage: "make a task of a cgroup, veth or tap that exists",
+		Description: "Given a running task's ID, it replaces that task's policy and adds to its parts.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "task", Usage: "the task's `ID`"},
+			&cli.StringFlag{Name: "policy", Usage: "the policy in `FILE`, or one by name from the daemon's --policy-dir"},
+			&cli.StringSliceFlag{Name: "cgroup", Usage: "guard the cgroup v2 at `PATH`, and all below it"},
+			&cli.StringSliceFlag{Name: "interface", Usage: "guard the tap, or the node's end of the veth, called `NAME`"},
+			&cli.StringFlag{Name: "pid", Usage: "guard the cgroup of process `PID`, and the veths of its own network namespace"},
+			&cli.StringSliceFlag{Name: "address", Usage: "the `ADDRESS` or CIDR that it may send from over its interfaces", DefaultText: "the veth's, or what is routed there"},
+			&cli.StringSliceFlag{Name: "resolver", Usage: "the `ADDRESS` of a DNS server that it may ask", DefaultText: "the policy's, or the node's"},
+			&cli.StringSliceFlag{Name: "writable", Usage: "a host `DIR` that it can write, whose configs are noted as they are now"},
+			&cli.StringSliceFlag{Name: "label", Usage: "put `KEY=VALUE` on its events"},
+			outputFlag(), stateDirFlag(),
+		},
+		Before: wantArgs(0, 0), Action: attach,
+	}
+}
+
+func attach(c *cli.Context) error {
+	if c.String("task") == "" || c.String("policy") == "" {
+		return usagef("attach needs --task and --policy")
+	}
+	spec, err := attachSpec(c)
+	if err != nil {
+		return exit{statusUsage, err}
+	}
+	var file *policyFile
+	if file, spec.Policy, spec.PolicyName, err = policyFlag(c); err != nil {
+		return exit{statusUsage, err}
+	}
+	in, err := ownInstance(c)
+	if err == nil {
+		err = in.ensureDaemon(c)
+	}
+	if err != nil {
+		return err
+	}
+	if err := refuseTaskWritten(c, in, file); err != nil {
+		return exit{statusNo, err}
+	}
+	if spec.PolicyName != "" {
+		if _, err := namedPolicy(c, in, spec.PolicyName); err != nil {
+			return answerOf(err)
+		}
+	}
+	task, err := in.Attach(c.Context, c.String("task"), spec)
+	if err != nil {
+		return answerOf(err)
+	}
+	for _, warning := range task.Warnings {
+		fmt.Fprintln(os.Stderr, "seamwall: warning: "+text.Escape(warning))
+	}
+	if wantsJSON(c) {
+		return printJSON(task)
+	}
+	fmt.Printf("task %s is under policy %s (egress: %s, handoff: %s)\n", task.ID, task.Policy, task.Egress, task.Handoff)
+	for _, path := range task.Cgroups {
+		fmt.Printf("  cgroup %s\n", text.Escape(path))
+	}
+	for _, link := range task.Interfaces {
+		fmt.Printf("  interface %s, sending from %s\n", text.Escape(link.Name), listOf(link.Addresses))
+	}
+	if len(task.Resolvers) > 0 {
+		fmt.Printf("  resolving with %s\n", listOf(task.Resolvers))
+	}
+	return nil
+}
+
+func listOf[T fmt.Stringer](items []T) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = item.String()
+	}
+	return cmp.Or(strings.Join(words, ", "), "no address yet")
+}
+
+// listed returns a flag's values, which may also have commas between them.
+func listed(c *cli.Context, name string) (values []string) {
+	for _, list := range c.StringSlice(name) {
+		for value := range strings.SplitSeq(list, ",") {
+			values = append(values, strings.TrimSpace(value))
+		}
+	}
+	return values
+}
+
+func attachSpec(c *cli.Context) (spec client.AttachSpec, err error) {
+	spec = client.AttachSpec{Cgroups: c.StringSlice("cgroup"), Interfaces: listed(c, "interface"), Labels: map[string]string{}}
+	if slices.Contains(spec.Cgroups, "") || slices.Contains(spec.Interfaces, "") {
+		return spec, errors.New("a --cgroup or --interface is empty")
+	}
+	if c.IsSet("pid") {
+		pid, err := strconv.ParseInt(strings.TrimSpace(c.String("pid")), 10, 32)
+		if spec.PID = int32(pid); err != nil || pid <= 0 {
+			return spec, fmt.Errorf("--pid: %q is not the number of a running process", c.String("pid"))
+		}
+	}
+	for _, typed := range listed(c, "address") {
+		p, err := sourcePrefix(typed)
+		if spec.Addresses = append(spec.Addresses, p); err != nil {
+			return spec, fmt.Errorf("--address: %q is not an IP address or CIDR", typed)
+		}
+	}
+	for _, typed := range listed(c, "resolver") {
+		addr, err := netip.ParseAddr(strings.Trim(strings.TrimSuffix(typed, "]:53"), "[]"))
+		if with, failed := netip.ParseAddrPort(typed); failed == nil && with.Port() == 53 {
+			addr, err = with.Addr(), nil
+		}
+		if spec.Resolvers = append(spec.Resolvers, addr.Unmap()); err != nil {
+			return spec, fmt.Errorf("--resolver: %q is not an IP address (a resolver is always on port 53)", typed)
+		}
+	}
+	for _, typed := range c.StringSlice("writable") {
+		folder, err := filepath.Abs(typed)
+		if err == nil {
+			folder, err = filepath.EvalSymlinks(folder)
+		}
+		if spec.Writable = append(spec.Writable, folder); err != nil {
+			return spec, fmt.Errorf("--writable: %w", err)
+		}
+	}
+	for _, label := range c.StringSlice("label") {
+		key, value, found := strings.Cut(label, "=")
+		if spec.Labels[key] = value; !found || key == "" {
+			return spec, fmt.Errorf("--label: %q is not KEY=VALUE", label)
+		}
+	}
+	return spec, nil
+}
+
+// sourcePrefix reads 10.0.0.2/24, as `ip addr` prints it, as that one address.
+func sourcePrefix(typed string) (netip.Prefix, error) {
+	p, err := netip.ParsePrefix(typed)
+	if err == nil && p == p.Masked() {
+		return p, nil
+	}
+	addr := p.Addr()
+	if err != nil {
+		addr, err = netip.ParseAddr(strings.Trim(typed, "[]"))
+	}
+	return netip.PrefixFrom(addr, addr.BitLen()), err
+}

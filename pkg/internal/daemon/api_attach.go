@@ -1,0 +1,71 @@
+package daemon
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/netip"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/task"
+)
+
+func rootOnly(handle func(*http.Request) (any, error)) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		if callerOf(r).UID != 0 {
+			return nil, refuse(http.StatusForbidden, errors.New("only root may attach, detach or quarantine a task (use sudo)"))
+		}
+		return handle(r)
+	}
+}
+
+func (a *api) attach(r *http.Request) (any, error) {
+	var request struct {
+		client.AttachSpec
+		Policy json.RawMessage `json:"policy"`
+	}
+	if err := decode(r, &request); err != nil {
+		return nil, err
+	}
+	err := errors.Join(checkFolders("", request.Writable), checkAttachment(&request.AttachSpec))
+	if err != nil {
+		return nil, refuse(http.StatusBadRequest, err)
+	}
+	spec := task.AttachSpec{AttachSpec: request.AttachSpec, ID: r.PathValue("id"), Actor: callerOf(r).Actor, DNS: resolvconf.Read()}
+	if c := spec.Container; c != nil && len(c.Resolvers) > 0 {
+		spec.DNS = resolvconf.Of(c.Resolvers, c.Search)
+	}
+	if spec.Policy, err = a.choosePolicy(request.Policy, request.PolicyName); err != nil {
+		return nil, err
+	}
+	defer a.catchUp(request.PolicyName, spec.Policy)
+	return a.tasks.Attach(spec)
+}
+
+func checkAttachment(spec *client.AttachSpec) error {
+	for i, p := range spec.Addresses {
+		if p.Addr().Is4In6() {
+			p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
+		}
+		if spec.Addresses[i] = p.Masked(); !p.IsValid() {
+			return errors.New("an address is empty")
+		}
+	}
+	if spec.PID < 0 || spec.Container != nil && spec.PID == 0 {
+		return errors.New("the pid must be a process's")
+	}
+	return nil
+}
+
+func (a *api) detach(r *http.Request) (any, error) {
+	var how client.Detachment
+	if err := decode(r, &how); err != nil {
+		return nil, err
+	}
+	return a.tasks.Detach(r.PathValue("id"), how, callerOf(r).Actor)
+}
+
+func (a *api) quarantine(r *http.Request) (any, error) {
+	return a.tasks.Quarantine(r.PathValue("id"), r.Method == http.MethodDelete, callerOf(r).Actor)
+}

@@ -1,0 +1,57 @@
+package egress
+
+import (
+	"runtime"
+	"sync"
+)
+
+// A lane holds one task's packets until the daemon gets to them. Each task has
+// its own, so one that floods it delays and loses only its own.
+type lane struct {
+	mu      sync.Mutex
+	waiting []laneItem
+	bytes   int
+	running bool
+}
+
+type laneItem struct {
+	size int
+	work func()
+}
+
+// serve has work done in the task's turn, and reports whether there was room for it.
+func (g *Guard) serve(size int, work func()) bool {
+	l := &g.lane
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.waiting) >= maxLanePackets || l.bytes+size > maxLaneBytes {
+		return false
+	}
+	l.waiting, l.bytes = append(l.waiting, laneItem{size, work}), l.bytes+size
+	if !l.running {
+		l.running = true
+		g.engine.workers.Go(l.run)
+	}
+	return true
+}
+
+func (l *lane) run() {
+	for first := true; ; first = false {
+		l.mu.Lock()
+		if len(l.waiting) == 0 {
+			l.waiting, l.running = nil, false
+			l.mu.Unlock()
+			return
+		}
+		item := l.waiting[0]
+		l.waiting[0], l.waiting, l.bytes = laneItem{}, l.waiting[1:], l.bytes-item.size
+		l.mu.Unlock()
+		if !first {
+			runtime.Gosched() // or it would keep a core for 10 ms at a time
+		}
+		item.work()
+	}
+}
+
+// overLane reports a packet for which serve had no room.
+func (g *Guard) overLane() { g.overQuota("packets awaiting the daemon") }

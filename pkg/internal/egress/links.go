@@ -1,0 +1,137 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+)
+
+// links serves every guarded link. A node without any never loads their programs.
+type links struct {
+	*kernel.Links
+	handovers *kernel.Ring[kernel.Handover]
+	sender    *packet.FrameSender
+}
+
+func (e *Engine) openLinks() (_ *links, err error) {
+	e.opening.Lock()
+	defer e.opening.Unlock()
+	if l := e.links.Load(); l != nil {
+		return l, nil
+	}
+	l := new(links)
+	if l.Links, err = e.kernel.OpenLinks(); err != nil {
+		return nil, err
+	}
+	if l.sender, err = packet.NewFrameSender(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	if l.handovers, err = l.Handovers(); err != nil {
+		return nil, errors.Join(err, l.sender.Close(), l.Close())
+	}
+	e.workers.Go(func() { logError("read frames", l.handovers.Each(func(h kernel.Handover) { l.take(e, h) })) })
+	e.links.Store(l)
+	return l, nil
+}
+
+func (l *links) send(index int, way kernel.Way, frame []byte) {
+	_ = l.sender.Send(index, l.Mark(way), frame) // as on any link, a frame may be lost
+}
+
+func (l *links) take(e *Engine, h kernel.Handover) {
+	g := e.guard(h.Task)
+	hardware, datagram := packet.Unframe(h.Frame)
+	p, ok := packet.Parse(datagram)
+	if g == nil || !ok {
+		return
+	}
+	q := queued{p, route{ifindex: h.Index, links: l, hardware: hardware, cookie: h.Cookie}}
+	if h.Refused {
+		g.serve(len(h.Frame), func() { l.send(h.Index, kernel.ToTask, hardware.Reversed().Frame(p.Unreachable(datagram))) })
+		return
+	}
+	served := g.serve(len(h.Frame), func() {
+		// BPF has let a segment go on by itself if it may.
+		if !g.take(q) && p.Protocol == unix.IPPROTO_UDP {
+			q.toPeer(p)
+		}
+	})
+	if served {
+		return
+	}
+	if g.overLane(); p.Protocol == unix.IPPROTO_UDP && g.current.Load().Task.Audited() {
+		q.toPeer(p)
+	}
+}
+
+func (g *Guard) guarded() []kernel.Link {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.links)
+}
+
+// AddLink enforces the task on a link, from before it returns, or changes a link's addresses.
+func (g *Guard) AddLink(link kernel.Link) error {
+	l, err := g.engine.openLinks()
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	before := slices.Clone(g.links)
+	g.links = append(slices.DeleteFunc(g.links, func(old kernel.Link) bool { return old.Index == link.Index }), link)
+	g.mu.Unlock()
+	err = l.Guard(g.key, link)
+	for _, old := range before {
+		if old.Index == link.Index && err == nil {
+			err = l.Forget(g.key, old, g.guarded())
+		}
+	}
+	return err
+}
+
+// ProveLink sends a frame through both directions of a link that is up.
+func (g *Guard) ProveLink(index int) error {
+	l := g.engine.links.Load()
+	before, deadline := l.Probes(index), time.Now().Add(2*time.Second)
+	for pause := 100 * time.Microsecond; time.Now().Before(deadline); pause *= 2 {
+		if err := l.sender.Send(index, l.Mark(kernel.Probe), packet.ProbeFrame()); err != nil {
+			return fmt.Errorf("send a probe: %w", err)
+		}
+		if l.Probes(index) != before {
+			return nil
+		}
+		time.Sleep(pause)
+	}
+	return errors.New("a probe did not come through both of Seamwall's programs on it")
+}
+
+// RepairLink puts the programs back on a link, and reports whether they had been displaced.
+func (g *Guard) RepairLink(index int) (bool, error) { return g.engine.links.Load().Repair(index) }
+
+// ForgetLink is for a link that is gone, has been released, or is another task's now.
+func (g *Guard) ForgetLink(index int) error {
+	links := g.guarded()
+	at := slices.IndexFunc(links, func(link kernel.Link) bool { return link.Index == index })
+	if at < 0 {
+		return nil
+	}
+	link := links[at]
+	others := slices.Delete(links, at, at+1)
+	g.mu.Lock()
+	g.links = others
+	g.mu.Unlock()
+	return g.engine.links.Load().Forget(g.key, link, others)
+}
+
+// Sweep has the kernel count the bytes of the flows on links, which it otherwise does every few seconds.
+func (e *Engine) Sweep() {
+	if l := e.links.Load(); l != nil {
+		logError("sweep flows", l.Sweep())
+	}
+}

@@ -1,0 +1,178 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"net"
+	"slices"
+
+	"github.com/florianl/go-nfqueue/v2"
+
+	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/sockdiag"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/network"
+)
+
+// A site is a network namespace in which the daemon serves tasks' sockets: it
+// has a firewall table there, a queue and relays. What crosses a guarded link needs none.
+type site struct {
+	engine *Engine
+	ns     *network.Namespace
+	cookie uint64
+	users  int // guards; changed with the engine's opening held
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	sockets *sockdiag.Conn
+
+	// These are nil where names cannot be checked.
+	sender   *packet.Sender
+	firewall *firewall.Firewall
+	relays   []*net.TCPListener
+	queue    *nfqueue.Nfqueue
+}
+
+func (e *Engine) newSite(ns *network.Namespace) (*site, error) {
+	s := &site{engine: e, ns: ns}
+	s.ctx, s.stop = context.WithCancel(e.ctx)
+	cookie, err := ns.Cookie()
+	if s.cookie = cookie; err == nil {
+		err = ns.Do(func() (err error) {
+			s.sockets, err = sockdiag.Open()
+			return err
+		})
+	}
+	return s, err
+}
+
+func (s *site) serveNames(members []firewall.Member) error {
+	return s.ns.Do(func() (err error) {
+		if s.sender, err = packet.NewSender(firewall.LocalMark); err != nil {
+			return err
+		}
+		if err := s.startRelays(); err != nil {
+			return err
+		}
+		queue, err := s.startQueue(uint16(crc32.ChecksumIEEE([]byte(s.engine.table))))
+		if err != nil {
+			return err
+		}
+		s.firewall, err = firewall.Install(firewall.Options{
+			Name: s.engine.table, Netns: s.ns.FD(), Queue: queue, SteerMark: kernel.SteerMark, OverShare: kernel.OverShare,
+		}, members)
+		return err
+	})
+}
+
+// showPulse is for home.
+func (s *site) showPulse() error {
+	if len(s.relays) == 0 {
+		return nil
+	}
+	return withFD(s.relays[0], s.engine.kernel.SetPulse)
+}
+
+func (s *site) stopServing() (err error) {
+	s.stop()
+	for _, l := range s.relays {
+		err = errors.Join(err, l.Close())
+	}
+	if s.queue != nil {
+		err = errors.Join(err, s.queue.Close())
+	}
+	return err
+}
+
+func (s *site) close() error {
+	err := s.sockets.Close()
+	if s.firewall != nil {
+		err = errors.Join(err, s.firewall.Close())
+	}
+	if s.sender != nil {
+		err = errors.Join(err, s.sender.Close())
+	}
+	if !network.IsHome(s.ns.Inode) {
+		s.ns.Close()
+	}
+	return err
+}
+
+// AddSite serves the task's sockets in another namespace, which it takes over.
+func (g *Guard) AddSite(ns *network.Namespace) error {
+	e := g.engine
+	e.opening.Lock()
+	defer e.opening.Unlock()
+	s, err := e.newSite(ns)
+	if err != nil {
+		ns.Close()
+		return err
+	}
+	if open := e.sites[s.cookie]; open != nil {
+		err, s = errors.Join(s.stopServing(), s.close()), open
+	} else if err := s.serveNames(nil); err != nil {
+		return errors.Join(err, s.stopServing(), s.close())
+	}
+	e.mu.Lock()
+	e.sites[s.cookie] = s
+	e.mu.Unlock()
+	g.mu.Lock()
+	if !slices.Contains(g.sites, s) {
+		g.sites = append(g.sites, s)
+		s.users++
+	}
+	g.mu.Unlock()
+	return errors.Join(err, g.steer())
+}
+
+// LeaveSites stops serving the task in other namespaces, which a site keeps in existence.
+func (g *Guard) LeaveSites() (err error) {
+	e := g.engine
+	e.opening.Lock()
+	defer e.opening.Unlock()
+	members := g.members()
+	g.mu.Lock()
+	sites := g.sites
+	g.sites = nil
+	g.mu.Unlock()
+	for _, s := range sites {
+		if s.users--; s.users > 0 {
+			for _, m := range members {
+				err = errors.Join(err, s.firewall.Delete(m))
+			}
+			continue
+		}
+		e.mu.Lock()
+		delete(e.sites, s.cookie)
+		e.mu.Unlock()
+		// Closing a queue waits for the kernel, which nothing else need do.
+		err = errors.Join(err, s.firewall.Remove())
+		e.workers.Go(func() { logError("leave a namespace", errors.Join(s.stopServing(), s.close())) })
+	}
+	return err
+}
+
+// firewalls returns the tables that the task's cgroups belong in.
+func (g *Guard) firewalls() (all []*firewall.Firewall) {
+	if home := g.engine.home.Load(); home != nil && home.firewall != nil {
+		all = append(all, home.firewall)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, s := range g.sites {
+		all = append(all, s.firewall)
+	}
+	return all
+}
+
+func (g *Guard) steer() (err error) {
+	members := g.members()
+	for _, fw := range g.firewalls() {
+		for _, m := range members {
+			err = errors.Join(err, fw.Set(m))
+		}
+	}
+	return err
+}

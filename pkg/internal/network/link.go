@@ -1,0 +1,191 @@
+package network
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+)
+
+// A Link is an interface in Home.
+type Link struct {
+	Index int
+	Name  string
+	Up    bool
+	Tags  []string // its alternative names
+	// For a veth, the ID of its other end's namespace and its index there. Otherwise -1 and 0.
+	PeerNetns, PeerIndex int
+
+	raw netlink.Link
+}
+
+func linkOf(raw netlink.Link) *Link {
+	a := raw.Attrs()
+	l := &Link{Index: a.Index, Name: a.Name, Up: a.Flags&net.FlagUp != 0, Tags: a.AltNames, PeerNetns: -1, raw: raw}
+	if raw.Type() == "veth" {
+		l.PeerNetns, l.PeerIndex = a.NetNsID, a.ParentIndex
+	}
+	return l
+}
+
+// ErrNoLink means that there is no such interface.
+var ErrNoLink = errors.New("no such interface")
+
+func found(raw netlink.Link, err error) (*Link, error) {
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return nil, ErrNoLink
+	} else if err != nil {
+		return nil, err
+	}
+	return linkOf(raw), nil
+}
+
+// ByIndex returns a link.
+func ByIndex(index int) (*Link, error) { return found(netlink.LinkByIndex(index)) }
+
+// ByName returns a link. It takes the name as `ip link` prints it too, with @ and its peer.
+func ByName(name string) (*Link, error) {
+	name, _, _ = strings.Cut(strings.TrimSpace(name), "@")
+	if name == "" || len(name) > 127 {
+		return nil, ErrNoLink
+	}
+	return found(netlink.LinkByName(name))
+}
+
+// Links lists Home's links.
+func Links() ([]*Link, error) {
+	all, err := netlink.LinkList()
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, err
+	}
+	links := make([]*Link, len(all))
+	for i, raw := range all {
+		links[i] = linkOf(raw)
+	}
+	return links, nil
+}
+
+// Tag gives a link an alternative name. That tells it from a later link with
+// the same index or name, which a hardware address would not.
+func (l *Link) Tag(tag string) error {
+	if slices.Contains(l.Tags, tag) {
+		return nil
+	}
+	return netlink.LinkAddAltName(l.raw, tag)
+}
+
+// Untag undoes Tag.
+func (l *Link) Untag(tag string) error { return netlink.LinkDelAltName(l.raw, tag) }
+
+// Tagged returns the link at an index if it has the tag, and otherwise ErrNoLink.
+func Tagged(index int, tag string) (*Link, error) {
+	l, err := ByIndex(index)
+	if err == nil && !slices.Contains(l.Tags, tag) {
+		return nil, ErrNoLink
+	}
+	return l, err
+}
+
+// Guardable says why the link is not the node's end of a sandbox's veth or tap.
+func (l *Link) Guardable() error {
+	a := l.raw.Attrs()
+	tuntap, isTuntap := l.raw.(*netlink.Tuntap)
+	switch kind := l.raw.Type(); {
+	case a.Flags&net.FlagLoopback != 0 || kind == "device" || kind == "bond" || kind == "vlan":
+		return errors.New("it is the host's own (give the node's end of a sandbox's veth, or its tap)")
+	case kind == "bridge":
+		return errors.New("it is a bridge, which all its ports share (give the sandbox's own port; `ip link show master " + l.Name + "` lists them)")
+	case isTuntap && tuntap.Mode != netlink.TUNTAP_MODE_TAP:
+		return errors.New("it is a tun device, and only a tap carries frames")
+	case kind != "veth" && !isTuntap:
+		return fmt.Errorf("it is a %s, and only a veth or a tap has an end that the node controls (give the sandbox's cgroup instead)", kind)
+	case kind == "veth" && l.PeerNetns < 0:
+		return errors.New("its other end is in the node's own namespace (move that into the sandbox first)")
+	case a.Xdp != nil && a.Xdp.Attached:
+		return errors.New("it has an XDP program, which sees frames first and can send them on")
+	}
+	routes, err := routesOver(l.Index)
+	if slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.Gw != nil && prefixOf(r.Dst).Bits() <= 0 }) {
+		return errors.New("it is the host's own: the node's default route goes over it")
+	}
+	return err
+}
+
+func routesOver(index int) ([]netlink.Route, error) {
+	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{LinkIndex: index}, netlink.RT_FILTER_OIF)
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		err = nil
+	}
+	return routes, err
+}
+
+func prefixOf(n *net.IPNet) netip.Prefix {
+	if n == nil {
+		return netip.Prefix{}
+	}
+	addr, _ := netip.AddrFromSlice(n.IP)
+	bits, _ := n.Mask.Size()
+	return netip.PrefixFrom(addr.Unmap(), bits)
+}
+
+// Routed returns the addresses that the node routes to the link or, if it is
+// a bridge's port, to that bridge. Then others may have them too.
+func (l *Link) Routed() (prefixes []netip.Prefix, shared bool, err error) {
+	master := l.raw.Attrs().MasterIndex
+	routes, err := routesOver(cmp.Or(master, l.Index))
+	for _, r := range routes {
+		if p := prefixOf(r.Dst); p.Bits() > 0 && !p.Addr().IsMulticast() && !p.Addr().IsLinkLocalUnicast() {
+			prefixes = append(prefixes, p)
+		}
+	}
+	return prefixes, master != 0, err
+}
+
+// An Exit is an interface by which packets can leave a namespace.
+type Exit struct {
+	Index     int
+	Name      string
+	Addresses []netip.Prefix
+	NodeEnd   *Link // nil unless it is a veth that ends in Home
+}
+
+// Exits lists the namespace's exits.
+func (ns *Namespace) Exits() (exits []Exit, err error) {
+	var links []netlink.Link
+	var addrs []netlink.Addr
+	err = ns.Do(func() (err error) {
+		if links, err = netlink.LinkList(); err == nil {
+			addrs, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
+		}
+		return err
+	})
+	for _, raw := range links {
+		inner := linkOf(raw)
+		kind, isVeth := raw.Type(), inner.PeerNetns >= 0
+		if raw.Attrs().Flags&net.FlagLoopback != 0 || !isVeth && (!inner.Up || kind == "veth" || kind == "bridge" || kind == "dummy") {
+			continue
+		}
+		exit := Exit{Index: inner.Index, Name: inner.Name}
+		for _, addr := range addrs {
+			if own := prefixOf(addr.IPNet).Addr(); addr.LinkIndex == inner.Index {
+				exit.Addresses = append(exit.Addresses, netip.PrefixFrom(own, own.BitLen()))
+			}
+		}
+		if outer, absent := ByIndex(inner.PeerIndex); isVeth && absent == nil && outer.PeerIndex == inner.Index && outer.LeadsTo(ns) {
+			exit.NodeEnd = outer
+		}
+		exits = append(exits, exit)
+	}
+	return exits, err
+}
+
+// LeadsTo reports whether the link is a veth whose other end is in a namespace.
+func (l *Link) LeadsTo(ns *Namespace) bool {
+	id, err := netlink.GetNetNsIdByFd(ns.FD())
+	return err == nil && id >= 0 && id == l.PeerNetns
+}

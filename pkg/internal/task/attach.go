@@ -1,0 +1,146 @@
+package task
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/survey"
+)
+
+// An AttachSpec asks for a task to be made of what exists.
+type AttachSpec struct {
+	client.AttachSpec
+	ID    string
+	Actor *event.Actor
+	DNS   resolvconf.Config
+}
+
+// Attach makes a task, or changes the live one with that ID. Policy must be set, even if PolicyName is.
+func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
+	if err := vetNames(spec.ID, spec.Labels); err != nil {
+		return nil, err
+	}
+	r.attaching.Lock()
+	defer r.attaching.Unlock()
+	if t := r.named(spec.ID); t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.prune(); !t.ended && t.record.State != client.Detached {
+			if err := t.reattach(spec); err != nil {
+				return nil, err
+			}
+			return t.describe(), nil
+		}
+	}
+	if !spec.hasParts() {
+		return nil, refusal(http.StatusBadRequest, "no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
+	}
+	t := &task{registry: r, record: &store.Task{
+		ID: spec.ID, DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), Confined: spec.Container != nil,
+	}}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next, holders, err := t.plan(spec)
+	if err != nil {
+		return nil, err
+	}
+	t.record = next
+	if err := r.add(t); err != nil {
+		return nil, err
+	}
+	if err = t.enforce(); err == nil {
+		err = t.guardFiles(nofollow.User{})
+	}
+	if err == nil {
+		err = t.takeParts(nil, holders)
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.abandon())
+	}
+	return t.announce(spec.Actor), nil
+}
+
+func (s *AttachSpec) hasParts() bool { return len(s.Cgroups)+len(s.Interfaces) > 0 || s.PID != 0 }
+
+func (t *task) reattach(spec AttachSpec) error {
+	before := t.record
+	switch {
+	case before.State == client.Quarantined:
+		return errQuarantined(before.ID)
+	case before.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
+		return refusal(http.StatusConflict, "task %s is one that Seamwall started, so nothing can be added to it", before.ID)
+	case spec.Container != nil && spec.Policy.Metadata.Name != before.Policy.Metadata.Name:
+		return refusal(http.StatusConflict, "task %s is running under another policy, %q", before.ID, before.Policy.Metadata.Name)
+	}
+	next, holders, err := t.plan(spec)
+	if err != nil {
+		return err
+	}
+	gaps := t.gaps()
+	if err := t.change(next); err != nil {
+		return err
+	}
+	if err := t.takeParts(before.Attached, holders); err != nil {
+		return errors.Join(err, t.change(before))
+	}
+	if next.PolicyDigest != before.PolicyDigest {
+		t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonPolicyChanged, Actor: spec.Actor})
+	}
+	if parts := partsText(next.Attached); parts != partsText(before.Attached) {
+		t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonAttached, Actor: spec.Actor, Detail: parts})
+	}
+	if !slices.Equal(gaps, t.gaps()) {
+		t.reportGaps()
+	}
+	return nil
+}
+
+// plan returns the record that a request would give the task, and the detached tasks that it would take parts from.
+func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error) {
+	r, next := t.registry, *t.record
+	if next.Policy, err = spec.Policy.Canonical(); err != nil {
+		return nil, nil, refusal(http.StatusBadRequest, "%v", err)
+	}
+	next.PolicyDigest, next.Follows = next.Policy.Digest(), spec.PolicyName != ""
+	if len(spec.Labels) > 0 {
+		next.Labels = maps.Clone(spec.Labels)
+		maps.Copy(next.Labels, t.record.Labels)
+		maps.Copy(next.Labels, spec.Labels)
+	}
+	if len(spec.Resolvers) > 0 {
+		next.Resolvers = spec.Resolvers
+	}
+	for _, folder := range spec.Writable {
+		if !slices.Contains(next.Writable, folder) {
+			next.Writable = append(slices.Clip(next.Writable), folder)
+		}
+	}
+	if err := vetNames(next.ID, next.Labels); err != nil {
+		return nil, nil, err
+	}
+	if _, err := next.Effective().Canonical(); err != nil {
+		return nil, nil, refusal(http.StatusBadRequest, "%v", err)
+	}
+	if spec.hasParts() || next.Attached != nil {
+		next.Attached, err = survey.Run(survey.Request{
+			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
+			Resolvers: next.ResolversInForce(), Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers,
+		})
+		if err == nil {
+			holders, err = t.findHolders(next.Attached)
+		}
+	}
+	if err == nil {
+		_, err = r.admit(next.Policy, next.Attached)
+	}
+	return &next, holders, err
+}

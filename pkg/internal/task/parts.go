@@ -1,0 +1,192 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/network"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/survey"
+)
+
+// cgroups lists the task's cgroups, whoever made them.
+func (t *task) cgroups() []store.Cgroup {
+	if a := t.record.Attached; a != nil {
+		return a.Cgroups
+	}
+	return []store.Cgroup{{Path: t.cgroupPath(), ID: t.cgroupID}}
+}
+
+// eachCgroup passes over those that are gone.
+func (t *task) eachCgroup(use func(*cgroup.Group) error) (err error) {
+	for _, c := range t.cgroups() {
+		_, failed := cgroup.With(c.Path, c.ID, use)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// takeParts enforces the task on the parts that it did not have before. If it
+// cannot, they go back to their holders, or are left as nobody's.
+func (t *task) takeParts(before *store.Attachment, holders []*task) error {
+	if t.record.Attached == nil {
+		return nil
+	}
+	before, fresh := before.Clone(), t.record.Attached.Clone()
+	fresh.Cgroups = slices.DeleteFunc(fresh.Cgroups, func(c store.Cgroup) bool { return slices.Contains(before.Cgroups, c) })
+	fresh.Namespaces = slices.DeleteFunc(fresh.Namespaces, func(ns store.Namespace) bool { return slices.Contains(before.Namespaces, ns) })
+	fresh.Links = slices.DeleteFunc(fresh.Links, func(link store.Link) bool { return reflect.DeepEqual(&link, before.Link(link.Index)) })
+	err := t.addParts(fresh, true)
+	if err == nil {
+		for _, holder := range holders {
+			holder.yield(fresh)
+		}
+		return t.removeOldTags(fresh.Links)
+	}
+	err = refusal(http.StatusConflict, "%v", err)
+	fresh.Links = slices.DeleteFunc(fresh.Links, func(link store.Link) bool { return before.Link(link.Index) != nil })
+	unheld := fresh.Clone()
+	for _, holder := range holders {
+		if holder.mu.Lock(); !holder.ended {
+			held := holder.record.Attached
+			err = errors.Join(err, holder.addParts(held, false))
+			unheld.Cgroups = slices.DeleteFunc(unheld.Cgroups, func(c store.Cgroup) bool { return slices.Contains(held.Cgroups, c) })
+			unheld.Links = slices.DeleteFunc(unheld.Links, func(link store.Link) bool { return held.Link(link.Index) != nil })
+		}
+		holder.mu.Unlock()
+	}
+	return errors.Join(err, releaseParts(t.registry.instance(), t.record.Key, unheld), t.forget(fresh))
+}
+
+// takeOverParts is for those of an earlier daemon's task. One that cannot be taken over keeps that daemon's programs.
+func (t *task) takeOverParts() {
+	if t.record.Attached != nil {
+		t.reportFault(t.addParts(t.record.Attached, false))
+	}
+}
+
+// addParts does the links first, as a cgroup's programs leave some packets to a link's.
+func (t *task) addParts(a *store.Attachment, fresh bool) (err error) {
+	for _, link := range a.Links {
+		if failed := t.addLink(link, fresh); failed != nil {
+			err = errors.Join(err, fmt.Errorf("interface %s cannot be guarded: %w", link.Name, failed))
+		}
+	}
+	for _, known := range a.Namespaces {
+		if !known.Site || len(t.cgroups()) == 0 || t.registry.supported().Names != nil {
+			continue
+		}
+		if ns, found := survey.Reopen(t.record.Attached, known); found {
+			if failed := t.guard.AddSite(ns); failed != nil {
+				err = errors.Join(err, fmt.Errorf("names cannot be checked in the task's network namespace: %w", failed))
+			}
+		}
+	}
+	for _, c := range a.Cgroups {
+		if fresh && err != nil {
+			break
+		}
+		exists, failed := cgroup.With(c.Path, c.ID, func(g *cgroup.Group) error { return t.guard.AddCgroup(g.FD(), g.ID) })
+		if fresh && !exists {
+			failed = errors.New("it has just been removed")
+		}
+		if failed != nil {
+			err = errors.Join(err, fmt.Errorf("cgroup %s cannot be guarded: %w", c.Path, failed))
+		}
+	}
+	return err
+}
+
+func (t *task) forget(gone *store.Attachment) (err error) {
+	for _, c := range gone.Cgroups {
+		err = errors.Join(err, t.guard.ForgetCgroup(c.ID))
+	}
+	for _, link := range gone.Links {
+		err = errors.Join(err, t.guard.ForgetLink(link.Index))
+	}
+	return err
+}
+
+// prune drops the parts that are gone, and ends a task that has none left.
+func (t *task) prune() {
+	if !t.ended {
+		t.pruneCgroups()
+	}
+	if !t.ended && t.record.Attached != nil {
+		t.drop(func(store.Cgroup) bool { return false }, func(link store.Link) bool {
+			_, err := network.Tagged(link.Index, t.tag(link.Index))
+			return errors.Is(err, network.ErrNoLink)
+		})
+	}
+}
+
+// pruneCgroups is prune for the cgroups, and ends a container with its last process.
+func (t *task) pruneCgroups() {
+	a := t.record.Attached
+	if a == nil {
+		return
+	}
+	gone, anyRuns := map[uint64]bool{}, false
+	for _, c := range a.Cgroups {
+		var runs bool
+		exists, err := cgroup.With(c.Path, c.ID, func(g *cgroup.Group) (err error) {
+			runs, err = g.Populated()
+			return err
+		})
+		gone[c.ID], anyRuns = !exists, anyRuns || runs || err != nil
+	}
+	if a.Container && !anyRuns && len(a.Cgroups) > 0 {
+		t.logFailure("end a task", errors.Join(t.guard.LeaveSites(), t.finish("its container has exited")))
+		return
+	}
+	t.drop(func(c store.Cgroup) bool { return gone[c.ID] }, func(store.Link) bool { return false })
+}
+
+func (t *task) drop(cgroupGoes func(store.Cgroup) bool, linkGoes func(store.Link) bool) {
+	kept, gone := t.record.Attached.Clone(), new(store.Attachment)
+	kept.Cgroups, gone.Cgroups = partition(kept.Cgroups, cgroupGoes)
+	kept.Links, gone.Links = partition(kept.Links, linkGoes)
+	if len(gone.Cgroups)+len(gone.Links) == 0 {
+		return
+	}
+	var err error
+	if len(kept.Cgroups) == 0 {
+		err = t.guard.LeaveSites()
+	}
+	if len(kept.Cgroups)+len(kept.Links) == 0 {
+		err = errors.Join(err, t.finish("nothing of it is left"))
+	} else {
+		err = errors.Join(err, t.setParts(kept), t.forget(gone))
+	}
+	t.logFailure("drop what is gone of a task", err)
+}
+
+// setParts holds even if it cannot be stored.
+func (t *task) setParts(a *store.Attachment) error {
+	next := *t.record
+	next.Attached = a
+	t.publish(&next)
+	return t.registry.Store.Update(&next)
+}
+
+func partition[T any](all []T, isOut func(T) bool) (in, out []T) {
+	for _, item := range all {
+		if isOut(item) {
+			out = append(out, item)
+		} else {
+			in = append(in, item)
+		}
+	}
+	return in, out
+}
+
+func (t *task) logFailure(what string, err error) {
+	if err != nil {
+		slog.Error(what, "task", t.record.ID, "error", err)
+	}
+}
