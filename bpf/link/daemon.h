@@ -50,7 +50,7 @@ static __always_inline int copy_out(struct __sk_buff *skb, __u32 task, __u32 pur
 	if (!record)
 		return REASON_QUOTA;
 	barrier_var(size);
-	if (size < 1 || size > room || bpf_skb_load_bytes(skb, 0, record + 1, size)) {
+	if (size < ETH_HLEN || size > room || bpf_skb_load_bytes(skb, 0, record + 1, size)) {
 		bpf_ringbuf_discard(record, 0);
 		return REASON_PROTOCOL;
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -78,7 +79,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
-			policyCommand(), doctorCommand(), daemonCommand(), resetCommand(), versionCommand(),
+			policyCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), versionCommand(),
 		},
 		Flags:                     []cli.Flag{stateDirFlag(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
 		DisableSliceFlagSeparator: true,
@@ -132,7 +133,7 @@ func noSuchCommand(c *cli.Context) error {
 }
 
 // flagsFirst lets flags follow a command's arguments, which the library does
-// not. The arguments of `run` are another program's, and stay as they are.
+// not. The arguments of `run` and the wrapper are another program's, and stay as they are.
 func flagsFirst(app *cli.App, args []string) []string {
 	flags, commands := app.Flags, app.Commands
 	head, operands := slices.Clone(args[:1]), []string{}
@@ -149,7 +150,7 @@ func flagsFirst(app *cli.App, args []string) []string {
 				}
 				head = append(head, args[i])
 			}
-		case next >= 0 && arg != "run":
+		case next >= 0 && arg != "run" && arg != oci.WrapperCommand:
 			head, flags, commands = append(head, arg), commands[next].Flags, commands[next].Subcommands
 		case len(commands) > 0:
 			return args

@@ -32,7 +32,7 @@ type Request struct {
 	Addresses  []netip.Prefix
 	Container  *client.Container
 
-	Resolvers []netip.Addr             // all that the task will have
+	Resolvers []netip.Addr             // that were chosen for it, and so may be on its own loopback
 	Caller    int32                    // who must stay outside it
 	Known     *store.Attachment        // what it has already, or nil
 	Taken     func(*network.Link) bool // by another task that runs
@@ -71,8 +71,6 @@ func Run(r Request) (*store.Attachment, error) {
 		return nil, errTooLarge
 	case len(r.Addresses) > 0 && len(s.Links) == 0:
 		return nil, refusal("addresses are for an interface, and the task has none")
-	case len(s.Attachment.Cgroups) == 0 && !slices.ContainsFunc(r.Resolvers, func(a netip.Addr) bool { return !a.IsLoopback() }):
-		s.warn("it can resolve no name, as its resolvers are on the node's loopback (give --resolver)")
 	}
 	return s.Attachment, nil
 }

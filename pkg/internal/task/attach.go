@@ -4,11 +4,13 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
@@ -78,8 +80,8 @@ func (t *task) reattach(spec AttachSpec) error {
 		return errQuarantined(before.ID)
 	case before.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
 		return refusal(http.StatusConflict, "task %s is one that Seamwall started, so nothing can be added to it", before.ID)
-	case spec.Container != nil && spec.Policy.Metadata.Name != before.Policy.Metadata.Name:
-		return refusal(http.StatusConflict, "task %s is running under another policy, %q", before.ID, before.Policy.Metadata.Name)
+	case spec.Container != nil && !t.runs(spec.PID):
+		return refusal(http.StatusConflict, "a task named %s is already running", before.ID)
 	}
 	next, holders, err := t.plan(spec)
 	if err != nil {
@@ -102,6 +104,12 @@ func (t *task) reattach(spec AttachSpec) error {
 		t.reportGaps()
 	}
 	return nil
+}
+
+// runs reports whether a process is in one of the task's cgroups.
+func (t *task) runs(pid int32) bool {
+	theirs, err := cgroup.Of(pid)
+	return err == nil && slices.ContainsFunc(t.cgroups(), func(c store.Cgroup) bool { return cgroup.Within(theirs, c.Path) })
 }
 
 // plan returns the record that a request would give the task, and the detached tasks that it would take parts from.
@@ -131,12 +139,22 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		return nil, nil, refusal(http.StatusBadRequest, "%v", err)
 	}
 	if spec.hasParts() || next.Attached != nil {
+		chosen := next.ResolversInForce()
+		// A container's own were settled when it was first attached.
+		hasNodes := !next.Attached.Clone().Container && (spec.Container == nil || len(spec.Container.Resolvers) == 0)
+		if hasNodes {
+			chosen = next.Effective().Spec.Egress.Resolvers
+		}
 		next.Attached, err = survey.Run(survey.Request{
 			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
-			Resolvers: next.ResolversInForce(), Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers,
+			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers,
 		})
 		if err == nil {
 			holders, err = t.findHolders(next.Attached)
+		}
+		// The node's loopback is not the task's, where it could answer its own questions.
+		if err == nil && hasNodes && len(next.Attached.Links)+len(next.Attached.Namespaces) > 0 {
+			next.DNS.Servers = slices.DeleteFunc(slices.Clone(next.DNS.Servers), netip.Addr.IsLoopback)
 		}
 	}
 	if err == nil {

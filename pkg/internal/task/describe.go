@@ -30,7 +30,9 @@ func (t *task) gaps() []string {
 	var gaps []string
 	support, spec := t.support(), &t.record.Policy.Spec
 	if a := t.record.Attached; a != nil {
-		gaps = slices.Clone(a.Warnings)
+		if gaps = slices.Clone(a.Warnings); len(t.record.ResolversInForce()) == 0 {
+			gaps = append(gaps, "it can resolve no name, as the node's resolvers are on a loopback that it does not share (give --resolver, or egress.resolvers)")
+		}
 	}
 	if support.Names != nil {
 		gaps = append(gaps, fmt.Sprintf("names are not checked: %v", support.Names))

@@ -1,0 +1,171 @@
+package oci
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// WrapperCommand is the subcommand that calls Wrap.
+const WrapperCommand = "oci-runtime"
+
+// Wrap becomes the runtime in args[0], once it has seen to it that a container
+// which asks for a policy gets it. It returns only with an error.
+func Wrap(ctx context.Context, args []string, stateDir string) error {
+	c := parseCall(args)
+	runtime, err := exec.LookPath(args[0])
+	if err == nil {
+		err = c.prepare(ctx, stateDir)
+	}
+	if err == nil {
+		err = syscall.Exec(runtime, args, os.Environ())
+	}
+	c.log(err)
+	return err
+}
+
+func (c call) prepare(ctx context.Context, stateDir string) error {
+	process := flagValue(c.rest, "process", "p")
+	switch {
+	case c.command == "create" || c.command == "run" || c.command == "restore":
+		return addHook(cmp.Or(flagValue(c.rest, "bundle", "b"), "."), c.id(), stateDir)
+	case c.command != "start" && (c.command != "exec" || process == ""):
+		return nil
+	}
+	var made container
+	state, err := exec.CommandContext(ctx, c.globals[0], append(c.globals[1:], "state", c.id())...).Output()
+	if err != nil {
+		return nil //nolint:nilerr // the runtime will say what is wrong
+	}
+	if err := json.Unmarshal(state, &made.State); err != nil {
+		return fmt.Errorf("read the container's state: %w", err)
+	}
+	if c.command == "start" { // some engines add the network only once the container is made
+		return made.enforce(ctx, stateDir)
+	}
+	if err := readJSON(configOf(made.Bundle), &made.config); err != nil || made.config.Annotations[policyAnnotation] == "" {
+		return err
+	}
+	return edit(process, dropRawSockets)
+}
+
+// addHook leaves the config of a container that asks for no policy as it is.
+func addHook(bundle, id, stateDir string) error {
+	c := container{State: specs.State{Bundle: bundle, ID: id}}
+	if err := readJSON(configOf(bundle), &c.config); err != nil {
+		return err
+	}
+	wanted, err := c.dockerLabels()
+	if err != nil {
+		return err
+	}
+	maps.Copy(wanted, c.config.Annotations)
+	if asked, err := asks(wanted); !asked || err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	hook := specs.Hook{Path: self, Args: []string{"seamwall", HookCommand, "--state-dir=" + stateDir}}
+	return edit(configOf(bundle), func(config object) {
+		for _, key := range []string{policyAnnotation, taskAnnotation} {
+			if wanted[key] != "" {
+				config.child("annotations")[key] = wanted[key]
+			}
+		}
+		// Older runtimes know only the first stage, and later ones may drop it.
+		for _, stage := range []string{"prestart", "createRuntime"} {
+			others, _ := config.child("hooks")[stage].([]any)
+			config.child("hooks")[stage] = append(slices.DeleteFunc(others, func(other any) bool {
+				known, _ := other.(map[string]any)
+				return known["path"] == self
+			}), hook)
+		}
+		if process, ok := config["process"].(map[string]any); ok {
+			dropRawSockets(process)
+		}
+	})
+}
+
+// dockerLabels reads Docker's record of the container, as it gives a runtime no labels.
+// That is in the folder that also holds the container's root.
+func (c *container) dockerLabels() (map[string]string, error) {
+	var record struct {
+		Config struct{ Labels map[string]string }
+	}
+	labels := map[string]string{}
+	if !engineID.MatchString(c.ID) || c.config.Root == nil {
+		return labels, nil
+	}
+	var homes []string
+	for dir := filepath.Dir(c.config.Root.Path); filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
+		homes = append(homes, dir)
+	}
+	for _, home := range append(homes, "/var/lib/docker") {
+		if err := readJSON(filepath.Join(home, "containers", c.ID, "config.v2.json"), &record); !errors.Is(err, fs.ErrNotExist) {
+			maps.Copy(labels, record.Config.Labels)
+			return labels, err
+		}
+	}
+	return labels, nil
+}
+
+// An object is JSON that keeps the fields that this release does not know.
+type object map[string]any
+
+func (o object) child(name string) object {
+	child, ok := o[name].(map[string]any)
+	if !ok {
+		child = map[string]any{}
+		o[name] = child
+	}
+	return child
+}
+
+// dropRawSockets takes away what Docker grants by default, and could carry a question to its resolver unseen.
+func dropRawSockets(process object) {
+	sets, _ := process["capabilities"].(map[string]any)
+	for name, set := range sets {
+		if names, ok := set.([]any); ok {
+			sets[name] = slices.DeleteFunc(names, func(capability any) bool { return capability == "CAP_NET_RAW" })
+		}
+	}
+}
+
+// edit replaces a file whole, so that a failure leaves it as it was.
+func edit(path string, change func(object)) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	document, decoder := object{}, json.NewDecoder(bytes.NewReader(content))
+	decoder.UseNumber() // a limit can have 64 bits
+	if err := decoder.Decode(&document); err != nil || document == nil {
+		return fmt.Errorf("%s is not a JSON object", path)
+	}
+	change(document)
+	if content, err = json.Marshal(document); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".seamwall", content, info.Mode().Perm()); err != nil {
+		return err
+	}
+	return os.Rename(path+".seamwall", path)
+}
