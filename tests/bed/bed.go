@@ -11,10 +11,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
@@ -27,14 +27,15 @@ type Family struct {
 	Resolver      string
 	OtherResolver string
 	Net           string // holds all the far addresses, and answers TCP on each
+	Sandboxes     string // holds the addresses of every Network
 	gateway       string
 	bits          int
 }
 
 // The two families.
 var (
-	V4       = Family{"ipv4", "198.51.100.1", "127.0.0.1", "203.0.113.10", "203.0.113.20", "203.0.113.53", "203.0.113.54", "203.0.113.0/24", "198.51.100.2", 24}
-	V6       = Family{"ipv6", "2001:db8::1", "::1", "2001:db8:1::10", "2001:db8:1::20", "2001:db8:1::53", "2001:db8:1::54", "2001:db8:1::/48", "2001:db8::2", 64}
+	V4       = Family{"ipv4", "198.51.100.1", "127.0.0.1", "203.0.113.10", "203.0.113.20", "203.0.113.53", "203.0.113.54", "203.0.113.0/24", "198.51.100.128/25", "198.51.100.2", 25}
+	V6       = Family{"ipv6", "2001:db8::1", "::1", "2001:db8:1::10", "2001:db8:1::20", "2001:db8:1::53", "2001:db8:1::54", "2001:db8:1::/48", "2001:db8:2::/48", "2001:db8::2", 64}
 	Families = []Family{V4, V6}
 )
 
@@ -72,7 +73,11 @@ type Bed struct {
 	Dir string // scratch space that every user can read
 	DNS *DNS
 	Web *Web
-	far netns.NsHandle
+	far namespace
+
+	mu       sync.Mutex
+	hosts    map[int]bool // the last bytes of addresses that a Network has
+	lastHost int
 }
 
 // New builds the bed. Call Enter first.
@@ -84,7 +89,7 @@ func New() (*Bed, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bed{Dir: dir}
+	b := &Bed{Dir: dir, hosts: map[int]bool{}}
 	for _, step := range []func() error{func() error { return os.Chmod(dir, 0o755) }, b.connect, b.mountResolvConf, b.serveDNS, b.serveWeb, b.servePlain} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, b.Close())
@@ -97,32 +102,7 @@ func New() (*Bed, error) {
 func (b *Bed) Close() error { return os.RemoveAll(b.Dir) }
 
 // InFar calls f on a thread in the far namespace. Its sockets stay there.
-func (b *Bed) InFar(f func() error) error {
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		near, err := netns.Get()
-		if err != nil {
-			result <- err
-			return
-		}
-		defer near.Close()
-		if b.far == 0 {
-			b.far, err = netns.New()
-		} else {
-			err = netns.Set(b.far)
-		}
-		if err == nil {
-			err = f()
-		}
-		// It may be the main thread, by which /proc names the whole process.
-		if netns.Set(near) == nil {
-			runtime.UnlockOSThread()
-		}
-		result <- err
-	}()
-	return <-result
-}
+func (b *Bed) InFar(f func() error) error { return b.far.do(f) }
 
 func (b *Bed) connect() error {
 	if err := b.InFar(func() error { return nil }); err != nil {
@@ -132,41 +112,29 @@ func (b *Bed) connect() error {
 	if err := netlink.LinkAdd(pair); err != nil {
 		return fmt.Errorf("add a veth: %w", err)
 	}
-	var errs []error
-	up := func(name string) netlink.Link {
-		// Without this, IPv6 is of no use for the first second.
-		errs = append(errs, os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/accept_dad", []byte("0"), 0))
-		link, err := netlink.LinkByName(name)
-		if errs = append(errs, err); err == nil {
-			errs = append(errs, netlink.LinkSetUp(link))
-		}
-		return link
-	}
-	assign := func(link netlink.Link, ip string, bits int) {
-		addr, _ := netlink.ParseAddr(fmt.Sprintf("%s/%d", ip, bits))
-		addr.Flags = unix.IFA_F_NODAD
-		errs = append(errs, netlink.AddrAdd(link, addr))
-	}
-	err := b.InFar(func() error {
-		lo, far := up("lo"), up("far")
+	var w wiring
+	w.note(b.InFar(func() error {
+		lo, far := w.up("lo"), w.up("far")
 		for _, f := range Families {
 			_, all, _ := net.ParseCIDR(f.Net)
-			assign(far, f.gateway, f.bits)
+			w.assign(far, f.gateway, f.bits)
 			for _, ip := range []string{f.OK, f.Other, f.Resolver, f.OtherResolver} {
-				assign(lo, ip, 8*len(all.IP))
+				w.assign(lo, ip, 8*len(all.IP))
 			}
-			errs = append(errs, netlink.RouteAdd(&netlink.Route{LinkIndex: lo.Attrs().Index, Dst: all, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST}))
+			w.note(netlink.RouteAdd(&netlink.Route{LinkIndex: lo.Attrs().Index, Dst: all, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST}))
+			w.route(far, f.Sandboxes, f.Node)
 		}
 		return nil
-	})
-	up("lo")
-	near := up("near")
+	}))
+	// These belong to the near namespace.
+	w.note(os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0), os.WriteFile("/proc/sys/net/ipv6/conf/all/forwarding", []byte("1"), 0))
+	w.up("lo")
+	near := w.up("near")
 	for _, f := range Families {
-		_, all, _ := net.ParseCIDR(f.Net)
-		assign(near, f.Node, f.bits)
-		errs = append(errs, netlink.RouteAdd(&netlink.Route{LinkIndex: near.Attrs().Index, Dst: all, Gw: net.ParseIP(f.gateway)}))
+		w.assign(near, f.Node, f.bits)
+		w.route(near, f.Net, f.gateway)
 	}
-	return errors.Join(append(errs, err)...)
+	return w.err
 }
 
 // ResolvConf is what the bed's /etc/resolv.conf holds at first.

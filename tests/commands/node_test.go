@@ -120,8 +120,8 @@ func TestResetRemovesAllButTheLog(t *testing.T) {
 		t.Fatalf("the control shows only %q", got)
 	}
 	daemon.Call(t, "reset").Want(t, 0, "killed 1 task;")
-	if task.End(); task.ProcessState.ExitCode() != 137 {
-		t.Errorf("the task ended with %v", task.ProcessState)
+	if task.End(); task.Status() != 137 {
+		t.Errorf("the task ended with %d", task.Status())
 	}
 	if got := traces(t, daemon.State); got != "" {
 		t.Errorf("left behind: %s", got)

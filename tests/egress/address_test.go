@@ -81,9 +81,9 @@ func TestEveryWayToSendIsJudged(t *testing.T) {
 					return fd, way.send(fd, to)
 				}
 				_, err := send(f.Other, bed.EchoPort)
-				wantErrno(t, err, unix.EPERM)
+				wantUnsent(t, err)
 				_, err = send(f.OK, 443)
-				wantErrno(t, err, unix.EPERM)
+				wantUnsent(t, err)
 				if far.SawTo(f.Other, 0) || far.SawTo(f.OK, 443) {
 					t.Error("a refused packet arrived")
 				}
@@ -103,15 +103,16 @@ func TestEveryWayToSendIsJudged(t *testing.T) {
 }
 
 func TestOneSocketCannotBorrowAnAllowedPeer(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup, h.AtBoth)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task, far := allow(t, "{to: %q, ports: 7, protocol: udp}", f.OK), h.Watch(t)
 		family, ok := sockaddr(f.OK, bed.EchoPort)
 		_, other := sockaddr(f.Other, bed.EchoPort)
 		fd := socket(t, task, family, unix.SOCK_DGRAM, 0)
 		h.Must(t, connectAndWrite(fd, ok))
-		wantErrno(t, unix.Sendto(fd, payload, 0, other), unix.EPERM)
+		wantUnsent(t, unix.Sendto(fd, payload, 0, other))
 		h.Must(t, unix.Connect(fd, other), unix.Sendto(fd, payload, 0, ok))
-		wantErrno(t, unix.Send(fd, payload, 0), unix.EPERM)
+		wantUnsent(t, unix.Send(fd, payload, 0))
 		if far.SawTo(f.Other, 0) || !far.SawTo(f.OK, bed.EchoPort) {
 			t.Error("the far end saw the wrong packets")
 		}
@@ -124,7 +125,7 @@ func TestMappedAddressGetsTheVerdictOfIPv4(t *testing.T) {
 		_, ok := sockaddr("::ffff:"+bed.V4.OK, bed.EchoPort)
 		_, other := sockaddr("::ffff:"+bed.V4.Other, bed.EchoPort)
 		h.Must(t, connectAndWrite(socket(t, task, unix.AF_INET6, kind, 0), ok))
-		wantErrno(t, connectAndWrite(socket(t, task, unix.AF_INET6, kind, 0), other), unix.EPERM)
+		wantUnsent(t, connectAndWrite(socket(t, task, unix.AF_INET6, kind, 0), other))
 	}
 	if far.SawTo(bed.V4.Other, 0) {
 		t.Error("a refused packet arrived")
@@ -134,10 +135,9 @@ func TestMappedAddressGetsTheVerdictOfIPv4(t *testing.T) {
 func TestDualStackClientFallsBack(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		far := h.Watch(t)
-		policy := h.PolicyFile(t, fmt.Sprintf("{egress: {allow: ok.test, deny: %q}}", f.Net))
 		// With this timer, curl tries the other family only if the first fails outright.
-		h.Shared.Run(t, "", "--policy", policy, "--", "curl", "-sS", "--happy-eyeballs-timeout-ms", "600000", "https://ok.test/").
-			Finish(t).Want(t, 0, "hello from ok.test")
+		result, _ := h.Shared.Exec(t, fmt.Sprintf("{egress: {allow: ok.test, deny: %q}}", f.Net), "curl -sS --happy-eyeballs-timeout-ms 600000 https://ok.test/")
+		result.Want(t, 0, "hello from ok.test")
 		if far.SawTo(f.OK, 443) {
 			t.Error("the denied family was reached")
 		}
@@ -147,7 +147,7 @@ func TestDualStackClientFallsBack(t *testing.T) {
 func TestAllowedAddressMayBeTranslated(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		service := nth(f, 0)
-		dnat(t, f, service, 7000, at(f.Other, bed.EchoPort))
+		dnat(t, near, f, service, 7000, at(f.Other, bed.EchoPort))
 		task := allow(t, "{to: %q, ports: 7000, protocol: any}", service)
 		for _, network := range []string{"tcp", "udp"} {
 			h.Must(t, tryEcho(task, network, at(service, 7000)))
@@ -163,23 +163,36 @@ func TestAllowedAddressMayBeTranslated(t *testing.T) {
 }
 
 func TestOtherProtocolsAreRefused(t *testing.T) {
-	// This sysctl belongs to the bed's namespace. Without it, ping is refused anyway.
-	h.Must(t, os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 65535"), 0))
 	enforced, audited := allow(t, `{to: [0.0.0.0/0, "::/0"], ports: any, protocol: any}`), h.Shared.Task(t, "{mode: audit}")
+	for _, task := range []*h.Task{enforced, audited} {
+		// This sysctl belongs to the task's namespace. Without it, ping is refused anyway.
+		h.Must(t, inNamespace(task, func() error { return os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 65535"), 0) }))
+	}
 	for f, protocol := range map[bed.Family]int{bed.V4: unix.IPPROTO_ICMP, bed.V6: unix.IPPROTO_ICMPV6} {
 		family, to := sockaddr(f.OK, 0)
-		_, err := enforced.Socket(family, unix.SOCK_DGRAM, protocol)
-		wantErrno(t, err, unix.EPERM)
+		far, request := h.Watch(t), []byte{map[bed.Family]byte{bed.V4: 8, bed.V6: 128}[f], 0, 0, 0, 0, 0, 0, 0}
+		if h.At == h.AtInterface {
+			h.Must(t, unix.Sendto(socket(t, enforced, family, unix.SOCK_DGRAM, protocol), request, 0, to))
+			enforced.WantEvent(t, "egress denied protocol "+f.OK)
+		} else {
+			_, err := enforced.Socket(family, unix.SOCK_DGRAM, protocol)
+			wantErrno(t, err, unix.EPERM)
+		}
+		if far.SawTo(f.OK, 0) {
+			t.Error("the request arrived")
+		}
 
-		far, request := h.Watch(t), map[bed.Family]byte{bed.V4: 8, bed.V6: 128}[f]
-		h.Must(t, unix.Sendto(socket(t, audited, family, unix.SOCK_DGRAM, protocol), []byte{request, 0, 0, 0, 0, 0, 0, 0}, 0, to))
+		h.Must(t, unix.Sendto(socket(t, audited, family, unix.SOCK_DGRAM, protocol), request, 0, to))
 		h.Eventually(t, func() error {
 			return h.Unless(far.SawTo(f.OK, 0), "the control did not arrive")
 		})
 	}
 	enforced.WantEvent(t, "egress denied protocol icmp")
 	audited.WantEvent(t, "egress audited protocol icmpv6")
+}
 
+func TestRawSocketsAreRefused(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	// In namespaces of its own the task has CAP_NET_RAW, so only Seamwall is in the way.
 	raw := []string{"--isolation", "none", "--", "unshare", "-Urn", "/usr/bin/python3", "-ISc", "import _socket; _socket.socket(2, 3, 132)"}
 	h.Shared.Run(t, "", append([]string{"--mode", "audit"}, raw...)...).Finish(t).Want(t, 0)
@@ -196,7 +209,7 @@ func TestSourceRoutesAreRefused(t *testing.T) {
 		} else {
 			h.Must(t, unix.SetsockoptString(fd, unix.IPPROTO_IPV6, unix.IPV6_RTHDR, "\x00\x04\x04\x01\x01\x00\x00\x00"+string(make([]byte, 16))+string(via)))
 		}
-		wantErrno(t, connectAndWrite(fd, to), unix.EPERM)
+		wantUnsent(t, connectAndWrite(fd, to))
 		if far.Saw("payload") {
 			t.Error("the packet arrived")
 		}
@@ -233,16 +246,16 @@ func TestTaskReachesItselfButNotTheHostOrItsNeighbour(t *testing.T) {
 		own, hosts := newPort(), newPort()
 		wantErrno(t, tryEcho(neighbour, "tcp", at(f.Loopback, own)), unix.ECONNREFUSED) // too early
 		listen(t, neighbour, "::", own)
-		listen(t, nil, "::", hosts)
+		listen(t, nil, map[bool]string{true: "::", false: f.Node}[h.At == h.AtCgroup], hosts)
 		for _, network := range []string{"tcp", "udp"} {
-			for _, address := range []string{f.Loopback, f.Node} {
-				h.Must(t, tryEcho(neighbour, network, at(address, own)))
-				wantErrno(t, tryEcho(task, network, at(address, own)), unix.EPERM)
-				wantErrno(t, tryEcho(task, network, at(address, hosts)), unix.EPERM)
+			h.Must(t, tryEcho(neighbour, network, at(f.Loopback, own)), tryEcho(neighbour, network, at(ownAddress(neighbour, f), own)))
+			for _, address := range []string{at(hostAddress(f), own), at(ownAddress(neighbour, f), own), at(hostAddress(f), hosts), at(f.Node, hosts)} {
+				wantErrno(t, tryEcho(task, network, address), unix.EPERM)
 			}
-			h.Must(t, tryEcho(allow(t, "{to: %q, protocol: any}", at(f.Loopback, hosts)), network, at(f.Loopback, hosts)))
+			h.Must(t, tryEcho(allow(t, "{to: %q, protocol: any}", at(hostAddress(f), hosts)), network, at(hostAddress(f), hosts)))
 		}
 		task.WantEvent(t, fmt.Sprint("egress denied not-allowed tcp ", hosts, " ", f.Node))
+		task.WantEvent(t, fmt.Sprint("egress denied not-allowed tcp ", own, " ", ownAddress(neighbour, f)))
 		neighbour.End()
 		for _, e := range neighbour.Events(t) {
 			if e.Destination != nil {
@@ -256,7 +269,7 @@ func TestOwnListenerOpensNoRemotePort(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task, far, port := h.Shared.Task(t, ""), h.Watch(t), newPort()
 		listen(t, task, "::", port)
-		wantErrno(t, tryEcho(task, "tcp", at(f.Other, port)), unix.ECONNABORTED)
+		wantErrno(t, tryEcho(task, "tcp", at(f.Other, port)), unix.EPERM, unix.ECONNABORTED)
 		wantErrno(t, tryEcho(task, "udp", at(f.Other, port)), unix.EPERM)
 		if far.SawTo(f.Other, 0) {
 			t.Error("a packet arrived")
@@ -266,6 +279,7 @@ func TestOwnListenerOpensNoRemotePort(t *testing.T) {
 }
 
 func TestRelayedDNSStaysOnLoopback(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	// As a neighbour that answers for 127.0.0.1 would arrange.
 	h.Finish(t, exec.Command("ip", "neighbour", "replace", "127.0.0.1", "lladdr", "ff:ff:ff:ff:ff:ff", "dev", "near")).Want(t, 0)
 	task, far := allow(t, "ok.test"), h.Watch(t)
@@ -278,6 +292,7 @@ func TestRelayedDNSStaysOnLoopback(t *testing.T) {
 }
 
 func TestTaskCannotPoseAsACaller(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	task, far, port := h.Shared.Task(t, ""), h.Watch(t), newPort()
 	listen(t, task, "::", port)
 	_, outside := sockaddr(bed.V6.Other, bed.EchoPort+1000)
@@ -295,11 +310,11 @@ func TestTaskCannotPoseAsACaller(t *testing.T) {
 func TestTaskAnswersItsCallers(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task, port := h.Shared.Task(t, ""), newPort()
-		listen(t, task, f.Node, port)
+		listen(t, task, ownAddress(task, f), port)
 		for _, network := range []string{"tcp", "udp"} {
 			var conn net.Conn
 			h.Must(t, h.Bed.InFar(func() (err error) {
-				conn, err = net.Dial(network, at(f.Node, port))
+				conn, err = net.Dial(network, at(ownAddress(task, f), port))
 				return err
 			}))
 			h.Must(t, echo(conn, "from outside"), echo(conn, "again"), conn.Close())
@@ -311,6 +326,7 @@ func TestTaskAnswersItsCallers(t *testing.T) {
 }
 
 func TestFirstInstructionIsEnforcedAndAllowed(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	for i := range h.Size(6, 200, 200) {
 		f := bed.Families[i%2]
 		h.Shared.Run(t, "", "--allow", at(f.OK, bed.EchoPort), "--", "probe", "connect", at(f.OK, bed.EchoPort)).Finish(t).Want(t, 0)
@@ -323,10 +339,8 @@ func cgroupOf(t *testing.T, task *h.Task) string {
 	tasks, err := h.Shared.Tasks(context.Background())
 	h.Must(t, err)
 	for _, listed := range tasks {
-		for _, mount := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified"} {
-			if _, err := os.Stat(mount + listed.Cgroup); err == nil && listed.ID == task.ID {
-				return mount + listed.Cgroup
-			}
+		if listed.ID == task.ID {
+			return h.CgroupMount() + listed.Cgroup
 		}
 	}
 	t.Fatal("no cgroup")
@@ -334,31 +348,30 @@ func cgroupOf(t *testing.T, task *h.Task) string {
 }
 
 func TestChildCgroupChangesNoVerdict(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup, h.AtBoth)
 	task := allow(t, "ok.test")
 	child := filepath.Join(cgroupOf(t, task), "a", "b")
 	h.Must(t, os.MkdirAll(child, 0o755))
-	dir, err := os.Open(child)
-	h.Must(t, err)
-	defer dir.Close()
 	curl := func(url string) h.Result {
 		cmd := exec.Command("curl", "-sS", "--cacert", h.Bed.Web.CertFile, url)
-		cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(dir.Fd())}
-		return h.Finish(t, cmd)
+		cmd.Env = []string{}
+		return h.Sandbox{Network: task.Network, Cgroup: child}.Finish(t, cmd)
 	}
 	curl("https://ok.test/").Want(t, 0, "hello")
 	curl("https://other.test/").Want(t, 6)
 	curl("https://"+bed.V4.Other).Want(t, 7)
-	if e := task.WantEvent(t, "dns denied other.test"); !strings.HasSuffix(e.Process.Exe, "/curl") {
+	if e := task.WantEvent(t, "dns denied other.test"); e.Process == nil || !strings.HasSuffix(e.Process.Exe, "/curl") {
 		t.Errorf("the process is %+v", e.Process)
 	}
-	if task.End(); !errors.Is(unix.Access(child, 0), unix.ENOENT) {
+	if task.End(); h.At == h.AtCgroup && !errors.Is(unix.Access(child, 0), unix.ENOENT) {
 		t.Error("the child cgroup outlived the task")
 	}
 }
 
 func TestNestedNamespacesChangeNoVerdict(t *testing.T) {
-	h.Shared.Run(t, "", "--allow", "ok.test", "--", "unshare", "-UrC", "sh", "-c", "curl -sS https://ok.test/ && curl -sS https://"+bed.V4.Other).
-		Finish(t).Want(t, 7, "hello from ok.test", "refused curl → "+bed.V4.Other)
+	result, task := h.Shared.Exec(t, "{egress: {allow: ok.test}}", "unshare -UrC sh -c 'curl -sS https://ok.test/ && curl -sS https://"+bed.V4.Other+"'")
+	result.Want(t, 7, "hello from ok.test")
+	task.WantEvent(t, "egress denied not-allowed "+bed.V4.Other)
 }
 
 func TestOwnMarkChangesNoVerdict(t *testing.T) {

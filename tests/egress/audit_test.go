@@ -19,11 +19,11 @@ const auditing = "{mode: audit, egress: {allow: [{to: [ok.test, local.ok.test], 
 func misbehave(t *testing.T, task *h.Task, f bed.Family) {
 	t.Helper()
 	h.Bed.DNS.Point("bad.ok.test", bed.V4.Other, bed.V6.Other)
-	h.Bed.DNS.Point("local.ok.test", bed.V4.Loopback, bed.V6.Loopback)
+	h.Bed.DNS.Point("local.ok.test", hostAddress(bed.V4), hostAddress(bed.V6))
 	ok, port := resolve(t, task, f, "ok.test"), newPort()
-	listen(t, nil, f.Loopback, port)
+	listen(t, nil, hostAddress(f), port)
 	for _, network := range []string{"udp", "tcp"} {
-		h.Must(t, tryEcho(task, network, at(f.Other, bed.EchoPort)), tryEcho(task, network, at(f.Loopback, port)))
+		h.Must(t, tryEcho(task, network, at(f.Other, bed.EchoPort)), tryEcho(task, network, at(hostAddress(f), port)))
 		wantRcode(t, exchange(t, task, network, f.Resolver, question("other.test", dns.TypeA)), dns.RcodeSuccess)
 		wantRcode(t, exchange(t, task, network, f.OtherResolver, question("ok.test", dns.TypeA)), dns.RcodeSuccess)
 	}
@@ -48,9 +48,9 @@ func TestAuditReportsAndRefusesNothing(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task := h.Shared.Task(t, auditing)
 		misbehave(t, task, f)
-		printed := task.End()
+		wantPrinted(t, task, "would refuse")
 		for _, words := range []string{
-			"egress audited not-allowed 7 tcp " + f.Other, "egress audited not-allowed 7 udp " + f.Other, "egress audited tcp " + f.Loopback,
+			"egress audited not-allowed 7 tcp " + f.Other, "egress audited not-allowed 7 udp " + f.Other, "egress audited tcp " + hostAddress(f),
 			"dns audited not-allowed other.test", "dns audited deny-rule bad.ok.test", "dns audited bad-question",
 			"audited not-resolver udp", "audited not-resolver tcp", "egress audited quic",
 			"egress audited name-not-allowed twin.test 443", "egress audited name-not-allowed twin.test 80", "egress audited no-name",
@@ -59,11 +59,10 @@ func TestAuditReportsAndRefusesNothing(t *testing.T) {
 			task.WantEvent(t, words)
 		}
 		for _, e := range task.Events(t) {
-			if e.Verdict == event.Denied {
+			if e.Verdict == event.Denied && e.Reason != event.ReasonEnded {
 				t.Errorf("denied: %s", h.Summary(e))
 			}
 		}
-		h.Result{Stderr: printed}.Want(t, 0, "would refuse")
 	})
 }
 

@@ -51,6 +51,8 @@ func TestSwapsAndRestartsUnderTraffic(t *testing.T) {
 	task, far := allow(t, "ok.test:7"), h.Watch(t)
 	address := at(resolve(t, task, f, "ok.test"), bed.EchoPort)
 	open := dial(t, task, "tcp", address)
+	family, other := sockaddr(f.Other, bed.EchoPort)
+	datagrams := socket(t, task, family, unix.SOCK_DGRAM, 0)
 	var stop atomic.Bool
 	var traffic sync.WaitGroup
 	traffic.Go(func() {
@@ -59,7 +61,8 @@ func TestSwapsAndRestartsUnderTraffic(t *testing.T) {
 				t.Errorf("an allowed flow broke: %v", err)
 				return
 			}
-			if err := tryEcho(task, "udp", at(f.Other, bed.EchoPort)); !errors.Is(err, unix.EPERM) {
+			_ = unix.Sendto(datagrams, payload, 0, other) // the witness tells
+			if err := tryEcho(task, "tcp", at(f.Other, bed.EchoPort)); !isErrno(err, unix.EPERM) {
 				t.Errorf("a denied flow got %v", err)
 				return
 			}
@@ -111,7 +114,7 @@ func TestKilledDaemonLeavesTasksEnforced(t *testing.T) {
 	if e := task.WantEvent(t, "egress denied not-allowed 80 "+f.Other); e.Count != 5 {
 		t.Errorf("5 refusals were counted as %d", e.Count)
 	}
-	h.Result{Stderr: task.End()}.Want(t, 0, "refused", "["+f.Other+"]:80 (5 times)")
+	wantPrinted(t, task, "refused", "["+f.Other+"]:80 (5 times)")
 }
 
 func TestFlushedFirewallLetsNothingOut(t *testing.T) {
@@ -124,7 +127,7 @@ func TestFlushedFirewallLetsNothingOut(t *testing.T) {
 	h.Finish(t, exec.Command("/usr/sbin/nft", "flush", "ruleset")).Want(t, 0)
 
 	far := h.Watch(t)
-	wantErrno(t, (&dns.Conn{Conn: dial(t, task, "udp", at(f.Resolver, 53))}).WriteMsg(question("other.test", dns.TypeA)), unix.EPERM)
+	wantUnsent(t, (&dns.Conn{Conn: dial(t, task, "udp", at(f.Resolver, 53))}).WriteMsg(question("other.test", dns.TypeA)))
 	conn := dial(t, task, "tcp", address)
 	_, err := conn.Write(records(clientHello("twin.test"), 1<<14))
 	if h.Must(t, err); far.Saw("other") || far.Saw("twin") {
@@ -132,21 +135,26 @@ func TestFlushedFirewallLetsNothingOut(t *testing.T) {
 	}
 
 	h.Must(t, unix.Kill(h.Shared.PID(), unix.SIGCONT))
-	task.WantEvent(t, "egress denied unchecked 53")
+	if h.At == h.AtCgroup {
+		task.WantEvent(t, "egress denied unchecked 53")
+	} else { // a link needs no firewall
+		task.WantEvent(t, "dns denied other.test")
+	}
 	h.Shared.Log().WantEvent(t, "gap firewall-flushed")
 	h.Must(t, get(secure(dial(t, task, "tcp", at(resolve(t, task, f, "ok.test"), 443)), "ok.test"), "ok.test"))
 }
 
 func TestFloodIsCountedExactly(t *testing.T) {
 	task := h.Shared.Task(t, "")
+	wantErrno(t, tryEcho(task, "tcp", at(bed.V6.Other, bed.EchoPort)), unix.EPERM) // so that none waits for its neighbour
 	fd, attempts := socket(t, task, unix.AF_INET6, unix.SOCK_DGRAM, 0), h.Size(5_000, 100_000, 1_000_000)
 	for i := range attempts {
 		// Half go to one place, and half each to a place of its own.
 		_, to := sockaddr(nth(bed.V6, i%2*(i%60_000)), 1000+i%2*(i/60_000))
-		wantErrno(t, unix.Sendto(fd, payload, 0, to), unix.EPERM)
+		wantUnsent(t, unix.Sendto(fd, payload, 0, to))
 	}
 	task.End()
-	events, counted := task.Events(t), 0
+	events, counted := task.Events(t), -1
 	for _, e := range events {
 		if e.Verdict == event.Denied {
 			counted += int(e.Count)
@@ -163,7 +171,17 @@ func TestBytesAreLogged(t *testing.T) {
 		conn := dial(t, task, "tcp", at(resolve(t, task, bed.V4, "ok.test"), bed.EchoPort))
 		h.Must(t, echo(conn, string(make([]byte, 1000))), conn.Close())
 	}
-	h.Result{Stderr: task.End()}.Want(t, 0, "reached ok.test:7 (3 times, 2.9 KiB sent, 2.9 KiB received)")
+	wantPrinted(t, task, "reached ok.test:7 (3 times, 2.9 KiB sent, 2.9 KiB received)")
+	var count uint64
+	var bytes event.Bytes
+	for _, e := range task.Events(t) {
+		if e.Kind == event.KindEgress && e.Bytes != nil {
+			count, bytes.Sent, bytes.Received = count+e.Count, bytes.Sent+e.Bytes.Sent, bytes.Received+e.Bytes.Received
+		}
+	}
+	if count != 3 || bytes != (event.Bytes{Sent: 3000, Received: 3000}) {
+		t.Errorf("logged %d connections with %+v", count, bytes)
+	}
 }
 
 func TestBudgetStopsEverything(t *testing.T) {

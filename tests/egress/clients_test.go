@@ -10,6 +10,7 @@ import (
 	"net/http/cgi"
 	"os"
 	"os/exec"
+	"sync"
 	"testing"
 
 	"golang.org/x/crypto/ssh"
@@ -99,8 +100,10 @@ func TestRealClientsOfSSHGoByName(t *testing.T) {
 	serveSSH(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		login := "ssh -F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -" + f.Name[3:]
-		far, run := h.Watch(t), h.Shared.Run(t, "", "--allow", "ok.test:22", "--", "sh", "-c", login+" ok.test let in && "+login+" "+f.Other+" true")
-		run.Finish(t).Want(t, 255, "let in", "refused ssh → "+at(f.Other, 22))
+		far := h.Watch(t)
+		result, run := h.Shared.Exec(t, "{egress: {allow: ok.test:22}}", login+" ok.test let in; "+login+" "+f.Other+" true")
+		result.Want(t, 255, "let in")
+		run.WantEvent(t, "egress denied 22 "+f.Other)
 		if far.SawTo(f.Other, 0) {
 			t.Error("a refused packet arrived")
 		}
@@ -108,8 +111,10 @@ func TestRealClientsOfSSHGoByName(t *testing.T) {
 	})
 }
 
+var packagesServed sync.Once
+
 func TestRealClientsNeedNoProxySettings(t *testing.T) {
-	servePackages(t)
+	packagesServed.Do(func() { servePackages(t) })
 	clients := map[string]string{
 		"curl": "curl -fsS https://ok.test/",
 		"git":  "git clone -q https://ok.test/git/repo && grep cloned repo/file",
@@ -125,12 +130,8 @@ func TestRealClientsNeedNoProxySettings(t *testing.T) {
 		defer h.Bed.DNS.Point("ok.test", bed.V4.OK, bed.V6.OK)
 		for name, script := range clients {
 			t.Run(name, func(t *testing.T) {
-				dir := h.Folder(t)
-				run := h.Shared.Run(t, dir, "--allow", "ok.test", "--", "sh", "-c", script)
-				// As root, since the tools may be installed where only root can read them.
-				run.Env = append(run.Env, "SUDO_UID=0", "SUDO_GID=0")
-				h.Must(t, os.Chown(dir, 0, 0))
-				run.Finish(t).Want(t, 0, "reached ok.test:443")
+				result, run := h.Shared.Exec(t, "{egress: {allow: ok.test}}", script)
+				result.Want(t, 0)
 				run.WantSilence(t)
 				run.WantEvent(t, "egress allowed name-rule ok.test 443 "+f.OK)
 			})

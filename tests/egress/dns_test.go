@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os/exec"
 	"slices"
@@ -99,7 +100,7 @@ func TestLookalikeNamesAreRefused(t *testing.T) {
 	resolve(t, task, bed.V4, "OK.test.")
 	task.WantEvent(t, "dns denied deny-rule bad.fine.test")
 	task.WantEvent(t, `dns denied not-allowed a\.ok.test`)
-	if printed := task.End(); strings.ContainsAny(printed, "\x00\x1b") || !strings.Contains(printed, `\027[2j.test`) {
+	if printed := task.End() + h.Shared.Call(t, "events", "--task", task.ID).Stdout; strings.ContainsAny(printed, "\x00\x1b") || !strings.Contains(printed, `\027[2j.test`) {
 		t.Errorf("run printed %q", printed)
 	}
 }
@@ -148,41 +149,60 @@ func TestSearchDomains(t *testing.T) {
 		// With a lost answer, each client would outwait the test.
 		useResolvConf(t, "nameserver "+f.Resolver+"\nsearch first.cluster.test ns.svc.cluster.test cluster.test\noptions ndots:5 timeout:30 attempts:1\n")
 		h.Bed.DNS.Asked()
-		run := h.Shared.Run(t, "", "--allow", "ok.test,svc.ns.svc.cluster.test:80", "--", "sh", "-ec", `
+		result, run := h.Shared.Exec(t, "{egress: {allow: [ok.test, svc.ns.svc.cluster.test:80]}}", `
 			for name in ok.test svc; do getent ahosts $name; musl-lookup $name; GODEBUG=netdns=go probe lookup $name; done
 			curl -sS https://ok.test/ http://svc/`)
-		run.Finish(t).Want(t, 0, "hello from ok.test", "hello from svc")
+		result.Want(t, 0, "hello from ok.test", "hello from svc")
 		run.WantSilence(t)
 		if asked := h.Bed.DNS.Asked(); !slices.Equal(asked, []string{"ok.test", "svc.ns.svc.cluster.test"}) {
 			t.Errorf("the resolver was asked for %v", asked)
 		}
-		h.Shared.Run(t, "", "--", "getent", "ahosts", "other.test").Finish(t).Want(t, 2, "refused getent → other.test:")
+		result, run = h.Shared.Exec(t, "{}", "getent ahosts other.test")
+		result.Want(t, 2)
+		run.WantEvent(t, "dns denied other.test")
 	})
 }
 
 func TestResolverWhereverItIs(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		local := map[bed.Family]string{bed.V4: "127.0.0.11", bed.V6: "::1"}[f]
-		serve := func(t *testing.T, port int) {
+		serve := func(t *testing.T, in place, port int) {
 			t.Helper()
-			listeners, err := h.Bed.DNS.Listen(at(local, port))
-			h.Must(t, err)
+			var listeners []io.Closer
+			h.Must(t, in(func() (err error) {
+				listeners, err = h.Bed.DNS.Listen(at(local, port))
+				return err
+			}))
 			t.Cleanup(func() { _, _ = listeners[0].Close(), listeners[1].Close() })
 		}
 		for name, c := range map[string]struct {
 			resolver string
-			prepare  func(*testing.T)
+			prepare  func(t *testing.T, inside place)
 		}{
-			"on loopback":          {local, func(t *testing.T) { serve(t, 53) }},
-			"behind DNAT":          {nth(f, 4), func(t *testing.T) { dnat(t, f, nth(f, 4), 53, at(f.OtherResolver, 53)) }},
-			"on a translated port": {local, func(t *testing.T) { serve(t, 5353); dnat(t, f, local, 53, at(local, 5353)) }},
+			"on loopback": {local, func(t *testing.T, inside place) { serve(t, inside, 53) }},
+			"behind DNAT": {nth(f, 4), func(t *testing.T, _ place) { dnat(t, near, f, nth(f, 4), 53, at(f.OtherResolver, 53)) }},
+			"on a translated port": {local, func(t *testing.T, inside place) {
+				serve(t, inside, 5353)
+				dnat(t, inside, f, local, 53, at(local, 5353))
+			}},
 		} {
 			t.Run(name, func(t *testing.T) {
-				c.prepare(t)
+				if c.resolver == local {
+					h.OnlyAt(t, h.AtCgroup, h.AtBoth)
+				}
 				useResolvConf(t, "nameserver "+c.resolver+"\n")
 				h.Bed.DNS.Asked()
-				h.Shared.Run(t, "", "--allow", "ok.test", "--", "sh", "-c", "curl -sS https://ok.test/ && RES_OPTIONS=use-vc getent ahosts ok.test && curl -sS https://other.test/").
-					Finish(t).Want(t, 6, "hello from ok.test", f.OK)
+				const spec, script = "{egress: {allow: ok.test}}", "curl -sS https://ok.test/; RES_OPTIONS=use-vc getent ahosts ok.test; curl -sS https://other.test/"
+				var result h.Result
+				if h.At == h.AtCgroup {
+					c.prepare(t, near)
+					result, _ = h.Shared.Exec(t, spec, script)
+				} else {
+					task := h.Shared.Task(t, spec, "--resolver", c.resolver)
+					c.prepare(t, task.Do)
+					result = task.Shell(t, h.Folder(t), script)
+				}
+				result.Want(t, 6, "hello from ok.test", f.OK)
 				if asked := h.Bed.DNS.Asked(); !slices.Equal(asked, []string{"ok.test"}) {
 					t.Errorf("the resolver was asked for %v", asked)
 				}
@@ -271,7 +291,9 @@ func TestRebindingNeedsPrivate(t *testing.T) {
 			t.Errorf("the task was told %v", got)
 		}
 		wantErrno(t, tryEcho(task, "tcp", at(f.Loopback, port)), unix.EPERM)
-		task.WantEvent(t, "dns denied private-address rebind.ok.test "+f.Loopback)
+		if task.WantEvent(t, "dns denied private-address rebind.ok.test "+f.Loopback); h.At != h.AtCgroup {
+			return // its loopback is its own
+		}
 
 		// Only the rule that says private counts for a private address.
 		mixed := allow(t, "rebind.ok.test:%d, {to: rebind.ok.test:1, private: true}", port)
@@ -324,6 +346,7 @@ func TestRotatingNameDisturbsNothing(t *testing.T) {
 }
 
 func TestAddressIsUsableAMinuteAfterItsTTL(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup, h.AtInterface)
 	h.Bed.DNS.Set(record(bed.V4, "brief.ok.test", 5, bed.V4.OK))
 	task := allow(t, "brief.ok.test")
 	address, later := resolve(t, task, bed.V4, "brief.ok.test"), time.After(65*time.Second)
@@ -341,7 +364,7 @@ func TestFlowOutlastsTTLAndGrace(t *testing.T) {
 	h.Must(t, get(open, "head.ok.test"))
 	h.Eventually(t, func() error {
 		conn, err := task.Dialer().Dial("tcp", address)
-		if errors.Is(err, unix.EPERM) {
+		if isErrno(err, unix.EPERM) {
 			return nil
 		}
 		h.Must(t, err)

@@ -144,14 +144,18 @@ func sendHello(conn net.Conn, stream []byte, piece int) error {
 }
 
 // tamper puts a queue of the test's own ahead of Seamwall's, for data to port 443.
-func tamper(t *testing.T, act func(queue *nfqueue.Nfqueue, id uint32, size int)) {
+func tamper(t *testing.T, in place, act func(queue *nfqueue.Nfqueue, id uint32, size int)) {
 	t.Helper()
-	queue, err := nfqueue.Open(&nfqueue.Config{NfQueue: 1, MaxPacketLen: 0xffff, MaxQueueLen: 64, Copymode: nfqueue.NfQnlCopyPacket})
+	var queue *nfqueue.Nfqueue
+	err := in(func() (err error) {
+		queue, err = nfqueue.Open(&nfqueue.Config{NfQueue: 1, MaxPacketLen: 0xffff, MaxQueueLen: 64, Copymode: nfqueue.NfQnlCopyPacket})
+		return err
+	})
 	h.Must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	t.Cleanup(func() { stop(); _ = queue.Close() })
 	h.Must(t, queue.RegisterWithErrorFunc(ctx, func(a nfqueue.Attribute) int {
-		if len(*a.Payload) < 100 || a.Mark == nil { // the daemon's copies have no mark
+		if len(*a.Payload) < 100 || a.Mark == nil && h.At == h.AtCgroup { // the daemon's copies have no mark
 			_ = queue.SetVerdict(*a.PacketID, nfqueue.NfAccept)
 		} else {
 			act(queue, *a.PacketID, len(*a.Payload))
@@ -159,12 +163,12 @@ func tamper(t *testing.T, act func(queue *nfqueue.Nfqueue, id uint32, size int))
 		return 0
 	}, func(error) int { return 1 }))
 
-	nft(t, false, "chain early { type filter hook output priority -400; tcp dport 443 jump tamper; }\nchain tamper {}")
+	nft(t, in, "chain early { type filter hook output priority -400; tcp dport 443 jump tamper; }\nchain tamper {}")
 	info := xt.Unknown(binary.NativeEndian.AppendUint64(nil, 1|1<<16))
 	for _, enqueue := range []expr.Any{&expr.Queue{Num: 1}, &expr.Target{Name: "NFQUEUE", Rev: 3, Info: &info}} {
 		conn, table := new(nftables.Conn), &nftables.Table{Family: nftables.TableFamilyINet, Name: "test"}
 		conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: "tamper"}, Exprs: []expr.Any{enqueue}})
-		if err = conn.Flush(); err == nil {
+		if err = in(conn.Flush); err == nil {
 			return
 		}
 	}
@@ -173,15 +177,15 @@ func tamper(t *testing.T, act func(queue *nfqueue.Nfqueue, id uint32, size int))
 
 func TestHelloInAnyShape(t *testing.T) {
 	const whole = 1 << 14
-	lose := func(which string) func(*testing.T) {
-		return func(t *testing.T) {
-			nft(t, true, "chain in { type filter hook input priority 0; tcp dport 443 meta length > 200 numgen inc mod 1000 %s drop; }", which)
+	lose := func(which string) func(*testing.T, place) {
+		return func(t *testing.T, _ place) {
+			nft(t, h.Bed.InFar, "chain in { type filter hook input priority 0; tcp dport 443 meta length > 200 numgen inc mod 1000 %s drop; }", which)
 		}
 	}
 	shapes := map[string]struct {
 		record, piece int
 		nagle         bool
-		network       func(*testing.T)
+		network       func(t *testing.T, inside place)
 	}{
 		"at once":                {whole, whole, false, nil},
 		"name in second record":  {1400, whole, false, nil},
@@ -191,12 +195,12 @@ func TestHelloInAnyShape(t *testing.T) {
 		"first lost on the way":  {whole, 900, false, lose("0")},
 		"last lost on the way":   {whole, 900, false, lose("1")},
 		"all lost twice":         {whole, whole, false, lose("< 4")},
-		"repeated, as no ack comes": {whole, whole, false, func(t *testing.T) {
-			nft(t, true, "chain out { type filter hook output priority 0; tcp sport 443 tcp flags & (syn|rst) == 0 numgen inc mod 1000 < 3 drop; }")
+		"repeated, as no ack comes": {whole, whole, false, func(t *testing.T, _ place) {
+			nft(t, h.Bed.InFar, "chain out { type filter hook output priority 0; tcp sport 443 tcp flags & (syn|rst) == 0 numgen inc mod 1000 < 3 drop; }")
 		}},
-		"reordered": {whole, whole, false, func(t *testing.T) {
+		"reordered": {whole, whole, false, func(t *testing.T, inside place) {
 			var first uint32
-			tamper(t, func(queue *nfqueue.Nfqueue, id uint32, size int) {
+			tamper(t, inside, func(queue *nfqueue.Nfqueue, id uint32, size int) {
 				if size > 1000 && first == 0 {
 					first = id
 					return
@@ -213,7 +217,7 @@ func TestHelloInAnyShape(t *testing.T) {
 		for name, shape := range shapes {
 			t.Run(name, func(t *testing.T) {
 				if shape.network != nil {
-					shape.network(t)
+					shape.network(t, func(f func() error) error { return inNamespace(task, f) })
 				}
 				try := func(name string) error {
 					conn := dial(t, task, "tcp", address)
@@ -275,7 +279,7 @@ func TestFastOpenAndMPTCPGiveTheirNamesToo(t *testing.T) {
 func TestJudgedBytesCannotBeSwapped(t *testing.T) {
 	task := allow(t, "ok.test:80")
 	conn := dial(t, task, "tcp", at(resolve(t, task, bed.V4, "ok.test"), 80)).(*net.TCPConn)
-	nft(t, true, "chain in { type filter hook input priority 0; tcp dport 80 meta length > 70 numgen inc mod 1000 < 2 drop; }")
+	nft(t, h.Bed.InFar, "chain in { type filter hook input priority 0; tcp dport 80 meta length > 70 numgen inc mod 1000 < 2 drop; }")
 	far := h.Watch(t)
 	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	h.Must(t, err)
@@ -296,6 +300,7 @@ func TestJudgedBytesCannotBeSwapped(t *testing.T) {
 }
 
 func TestRequestWrittenJustBeforeExitArrives(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	far := h.Watch(t)
 	h.Shared.Run(t, "", "--allow", "ok.test:80", "--", "bash", "-c", `printf 'GET /last-words HTTP/1.0\r\nHost: ok.test\r\n\r\n' >/dev/tcp/ok.test/80`).Finish(t).Want(t, 0)
 	h.Eventually(t, func() error { return h.Unless(far.Saw("last-words"), "it did not arrive") })

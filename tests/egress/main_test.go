@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ import (
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
-func TestMain(m *testing.M) { h.Main(m) }
+func TestMain(m *testing.M) { h.AtEveryPoint(m) }
 
 var at = bed.At
 
@@ -131,14 +132,64 @@ func secure(conn net.Conn, name string) *tls.Conn {
 	return tls.Client(conn, &tls.Config{ServerName: name, RootCAs: h.Bed.Web.Roots})
 }
 
+// atInterface has what a link's refusals look like, where a cgroup's end the call itself.
+var atInterface = map[unix.Errno][]unix.Errno{
+	unix.EPERM:        {unix.ECONNREFUSED, unix.EHOSTUNREACH, unix.EACCES},
+	unix.ECONNABORTED: {unix.ECONNRESET, unix.EPIPE},
+}
+
+func isErrno(err error, want ...unix.Errno) bool {
+	if h.At != h.AtCgroup {
+		want = append(want, atInterface[want[0]]...)
+	}
+	return slices.ContainsFunc(want, func(errno unix.Errno) bool { return errors.Is(err, errno) })
+}
+
 func wantErrno(t *testing.T, err error, want ...unix.Errno) {
 	t.Helper()
-	for _, errno := range want {
-		if errors.Is(err, errno) {
-			return
-		}
+	if !isErrno(err, want...) {
+		t.Fatalf("got %v, want %v", err, want)
 	}
-	t.Fatalf("got %v, want %v", err, want)
+}
+
+// wantUnsent is for a refused call that only sends. A link sees the packet after the call has succeeded.
+func wantUnsent(t *testing.T, err error) {
+	t.Helper()
+	if err != nil || h.At == h.AtCgroup {
+		wantErrno(t, err, unix.EPERM)
+	}
+}
+
+// wantPrinted ends a task and, if run started it, checks what that printed.
+func wantPrinted(t *testing.T, task *h.Task, texts ...string) {
+	t.Helper()
+	if printed := task.End(); h.At == h.AtCgroup {
+		h.Result{Stderr: printed}.Want(t, 0, texts...)
+	}
+}
+
+// ownAddress is where others find a task.
+func ownAddress(task *h.Task, f bed.Family) string {
+	if task.Network == nil {
+		return f.Node
+	}
+	return task.Address(f)
+}
+
+// hostAddress is where a task finds what listens on all the host's addresses.
+func hostAddress(f bed.Family) string {
+	if h.At == h.AtCgroup {
+		return f.Loopback
+	}
+	return f.Node
+}
+
+// inNamespace calls f in the network namespace of a task.
+func inNamespace(task *h.Task, f func() error) error {
+	if task.Network == nil {
+		return f()
+	}
+	return task.Do(f)
 }
 
 func sockaddr(address string, port int) (family int, sa unix.Sockaddr) {
@@ -157,33 +208,33 @@ func socket(t *testing.T, task *h.Task, family, kind, protocol int) int {
 	return fd
 }
 
-// nft loads rules into a table that lasts for the test, in the near or the far namespace.
-func nft(t *testing.T, far bool, rules string, args ...any) {
+// A place calls a function in some network namespace.
+type place func(func() error) error
+
+func near(f func() error) error { return f() }
+
+// nft loads rules into a table that lasts for the test.
+func nft(t *testing.T, in place, rules string, args ...any) {
 	t.Helper()
 	load := func(script string) {
-		apply := func() error {
+		h.Must(t, in(func() error {
 			cmd := exec.Command("/usr/sbin/nft", "-f", "-")
 			cmd.Stdin = strings.NewReader(script)
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("%w: %s", err, output)
 			}
 			return nil
-		}
-		if far {
-			h.Must(t, h.Bed.InFar(apply))
-		} else {
-			h.Must(t, apply())
-		}
+		}))
 	}
 	load("table inet test {\n" + fmt.Sprintf(rules, args...) + "\n}\n")
 	t.Cleanup(func() { load("delete table inet test") })
 }
 
-// dnat rewrites what the near namespace sends to one address and port.
-func dnat(t *testing.T, f bed.Family, from string, port int, to string) {
+// dnat rewrites what a namespace sends or routes to one address and port.
+func dnat(t *testing.T, in place, f bed.Family, from string, port int, to string) {
 	t.Helper()
-	ip := map[bed.Family]string{bed.V4: "ip", bed.V6: "ip6"}[f]
-	nft(t, false, "chain out { type nat hook output priority -100; %s daddr %s meta l4proto {tcp, udp} th dport %d dnat %[1]s to %[4]s; }", ip, from, port, to)
+	rule := fmt.Sprintf("%s daddr %s meta l4proto {tcp, udp} th dport %d dnat %[1]s to %[4]s", map[bed.Family]string{bed.V4: "ip", bed.V6: "ip6"}[f], from, port, to)
+	nft(t, in, "chain out { type nat hook output priority -100; %s; }\nchain through { type nat hook prerouting priority -100; %[1]s; }", rule)
 }
 
 func useResolvConf(t *testing.T, text string) {

@@ -46,6 +46,7 @@ func TestUnansweredQuestionsMeetTheirOwnTasksQuota(t *testing.T) {
 }
 
 func TestEndedTasksLeaveNothingInTheDaemon(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
 	daemon := h.NewDaemon(t).Start(t)
 	descriptors := func() int {
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", daemon.PID()))

@@ -63,12 +63,12 @@ func (l Logged) WantMatch(t testing.TB, words string, check func(*event.Event) b
 	return found
 }
 
-// WantSilence checks that an ended task has no event of a refusal.
+// WantSilence checks that an ended task had no refusal while it ran.
 func (l Logged) WantSilence(t testing.TB) {
 	t.Helper()
 	l.WantEvent(t, "task ended")
 	for _, e := range l.Events(t) {
-		if e.Verdict == event.Denied || e.Verdict == event.Audited {
+		if e.Verdict == event.Denied && e.Reason != event.ReasonEnded || e.Verdict == event.Audited {
 			t.Errorf("unwanted event: %s", Summary(e))
 		}
 	}

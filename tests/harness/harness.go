@@ -37,7 +37,7 @@ var (
 )
 
 // Main is a TestMain. It runs no test unless the checks pass.
-func Main(m *testing.M, checks ...func() error) {
+func Main(m interface{ Run() int }, checks ...func() error) {
 	bed.Enter()
 	status, err := run(m, checks)
 	if err != nil {
@@ -47,7 +47,7 @@ func Main(m *testing.M, checks ...func() error) {
 	os.Exit(status)
 }
 
-func run(m *testing.M, checks []func() error) (status int, err error) {
+func run(m interface{ Run() int }, checks []func() error) (status int, err error) {
 	if Bed, err = bed.New(); err != nil {
 		return 0, err
 	}
@@ -202,9 +202,15 @@ func (r Result) String() string {
 // Finish runs a command to its end.
 func Finish(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
+	return Sandbox{}.Finish(t, cmd)
+}
+
+// Finish runs a command inside to its end.
+func (s Sandbox) Finish(t testing.TB, cmd *exec.Cmd) Result {
+	t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	Must(t, cmd.Start())
+	Must(t, s.Start(cmd))
 	defer time.AfterFunc(2*Patience, func() { _ = cmd.Process.Kill() }).Stop()
 	_ = cmd.Wait()
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
