@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/seamwall/seamwall/vmtests/debian"
 	"github.com/seamwall/seamwall/vmtests/vm"
 )
 
@@ -58,6 +59,10 @@ func run(packages []string) error {
 	}
 	defer os.RemoveAll(built)
 	if err := build(ctx, built, packages); err != nil {
+		return err
+	}
+
+	if _, err := debian.GVisor.Fetch(ctx); err != nil {
 		return err
 	}
 

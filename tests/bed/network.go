@@ -17,6 +17,11 @@ const Bridge = "bridge0"
 // NodeLinkLocal is the near namespace's address on each link to a sandbox.
 const NodeLinkLocal = "fe80::1"
 
+// EngineSubnets returns one in each family for the nth container engine, of two, to manage.
+func EngineSubnets(n int) []string {
+	return []string{fmt.Sprintf("198.51.100.%d/28", 160+16*n), fmt.Sprintf("2001:db8:2:e%d::/64", n)}
+}
+
 // A Network is a sandbox's link to the near namespace, which routes it to the far one.
 type Network struct {
 	Link    string // the name of the near end
@@ -51,7 +56,7 @@ func (n *Network) Gateway(f Family) string {
 func (b *Bed) newNetwork(bridged bool) (*Network, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	const perKind = 60
+	const perKind = 30
 	for range perKind {
 		b.lastHost++
 		if host := map[bool]int{false: 130, true: 194}[bridged] + b.lastHost%perKind; !b.hosts[host] {

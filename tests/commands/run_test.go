@@ -209,7 +209,7 @@ func TestNewPolicyMovesTheTTL(t *testing.T) {
 	task := h.Shared.Task(t, fmt.Sprintf("{ttl: %s}", ttl))
 	task.SetPolicy(t, "{ttl: 1h}")
 	time.Sleep(ttl + time.Second)
-	h.Result{Stderr: task.End(), Status: task.ProcessState.ExitCode()}.Want(t, 0)
+	h.Result{Stderr: task.End(), Status: task.Status()}.Want(t, 0)
 }
 
 func TestIgnoredHangupStaysIgnored(t *testing.T) {

@@ -36,6 +36,9 @@ var (
 	Home string
 )
 
+// Policies, if set before Main, has the specs that the shared daemon knows by name.
+var Policies map[string]string
+
 // Main is a TestMain. It runs no test unless the checks pass.
 func Main(m interface{ Run() int }, checks ...func() error) {
 	bed.Enter()
@@ -64,7 +67,15 @@ func run(m interface{ Run() int }, checks []func() error) (status int, err error
 	if output, err := install.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("%w: %s", err, output)
 	}
-	Shared = newDaemon(nil)
+	policyDir := filepath.Join(Bed.Dir, "policies")
+	for name, spec := range Policies {
+		err = errors.Join(err, os.MkdirAll(policyDir, 0o755), os.WriteFile(filepath.Join(policyDir, name+".yaml"), []byte("spec: "+spec), 0o644))
+	}
+	if Shared = newDaemon(nil); err != nil {
+		return 0, err
+	} else if Policies != nil {
+		Shared.flags = []string{"--policy-dir", policyDir}
+	}
 	defer func() { err = errors.Join(err, Shared.reset()) }()
 	if err := Shared.start(); err != nil {
 		return 0, err

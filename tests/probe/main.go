@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: probe sockets | connect ADDRESS | lookup NAME | bench | obey FILE | flip FILE TEXT... | uring FILE TEXT | unix KIND ADDRESS | churn COUNT | cost WORK COUNT")
+	err := errors.New("usage: probe sockets | connect ADDRESS | lookup NAME | try URL... | bench | obey FILE | flip FILE TEXT... | uring FILE TEXT | unix KIND ADDRESS | churn COUNT | cost WORK COUNT")
 	switch args := append(os.Args[1:], "", ""); args[0] {
 	case "sockets":
 		err = serveSockets()
@@ -26,6 +26,9 @@ func main() {
 		var addrs []string
 		addrs, err = net.LookupHost(args[1])
 		fmt.Println(addrs)
+	case "try":
+		try(os.Args[2:])
+		return
 	case "bench":
 		err = bench()
 	case "obey":

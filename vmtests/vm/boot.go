@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/seamwall/seamwall/vmtests/debian"
 )
 
 // WorkDir is where a guest sees Options.Share.
@@ -26,12 +28,13 @@ type Options struct {
 	Cmdline string    // added to the kernel's command line
 	Output  io.Writer // the guest's console
 	Disk    string    // a file that the guest gets as /dev/vda, once it has loaded virtio_blk
+	Tap     string    // a tap of the host's that the guest gets as eth0, once it has loaded virtio_net
 	// CountInstructions makes a nanosecond of the guest's clock one instruction.
 	CountInstructions bool
 }
 
 // Run boots the kernel, runs the script and returns its exit status. The guest
-// has no network device, and can change nothing on the host but its Disk.
+// has no network device but its Tap, and can change nothing on the host but its Disk.
 func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	scratch, err := os.MkdirTemp("", "seamwall-vm-")
 	if err != nil {
@@ -47,7 +50,11 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	script := "export HOME=/tmp PATH=/usr/sbin:/usr/bin:/sbin:/bin\ncd " + WorkDir + "\n" + opts.Script + "\n"
+	cache, err := debian.Cache()
+	if err != nil {
+		return 0, err
+	}
+	script := fmt.Sprintf("export HOME=/tmp PATH=/usr/sbin:/usr/bin:/sbin:/bin %s=%q\ncd %s\n%s\n", debian.CacheVariable, cache, WorkDir, opts.Script)
 	if err := os.WriteFile(filepath.Join(opts.Share, "command"), []byte(script), 0o644); err != nil {
 		return 0, err
 	}
@@ -70,6 +77,9 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	}
 	if opts.Disk != "" {
 		args = append(args, "-drive", "if=virtio,format=raw,file="+strings.ReplaceAll(opts.Disk, ",", ",,"))
+	}
+	if opts.Tap != "" {
+		args = append(args, "-netdev", "tap,id=net,script=no,downscript=no,ifname="+opts.Tap, "-device", "virtio-net-pci,netdev=net,romfile=")
 	}
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", args...)
 	qemu.Stdout, qemu.Stderr = opts.Output, opts.Output

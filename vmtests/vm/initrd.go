@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/seamwall/seamwall/vmtests/debian"
 )
 
 //go:embed init.sh
@@ -30,7 +32,7 @@ func (k *Kernel) writeInitrd(ctx context.Context, dir string) (string, error) {
 		return "", err
 	}
 
-	plan, err := output(ctx, "", "modprobe", "-d", k.dir, "-S", k.Release, "--show-depends", "-a", "virtio_pci", "9pnet_virtio", "9p")
+	plan, err := debian.Output(ctx, "", "modprobe", "-d", k.dir, "-S", k.Release, "--show-depends", "-a", "virtio_pci", "9pnet_virtio", "9p")
 	if err != nil {
 		return "", err
 	}
@@ -41,7 +43,7 @@ func (k *Kernel) writeInitrd(ctx context.Context, dir string) (string, error) {
 			continue
 		}
 		seen[fields[1]] = true
-		module, err := output(ctx, "", "xz", "--decompress", "--stdout", "--force", fields[1])
+		module, err := debian.Output(ctx, "", "xz", "--decompress", "--stdout", "--force", fields[1])
 		if err != nil {
 			return "", err
 		}
@@ -51,6 +53,6 @@ func (k *Kernel) writeInitrd(ctx context.Context, dir string) (string, error) {
 			return "", err
 		}
 	}
-	_, err = output(ctx, tree, "sh", "-c", "find . | /bin/busybox cpio -o -H newc >../initrd.cpio")
+	_, err = debian.Output(ctx, tree, "sh", "-c", "find . | /bin/busybox cpio -o -H newc >../initrd.cpio")
 	return filepath.Join(dir, "initrd.cpio"), err
 }

@@ -78,10 +78,10 @@ func (t *task) reattach(spec AttachSpec) error {
 	switch {
 	case before.State == client.Quarantined:
 		return errQuarantined(before.ID)
-	case before.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
-		return refusal(http.StatusConflict, "task %s is one that Seamwall started, so nothing can be added to it", before.ID)
 	case spec.Container != nil && !t.runs(spec.PID):
 		return refusal(http.StatusConflict, "a task named %s is already running", before.ID)
+	case before.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
+		return refusal(http.StatusConflict, "task %s is one that Seamwall started, so nothing can be added to it", before.ID)
 	}
 	next, holders, err := t.plan(spec)
 	if err != nil {
@@ -123,6 +123,9 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		next.Labels = maps.Clone(spec.Labels)
 		maps.Copy(next.Labels, t.record.Labels)
 		maps.Copy(next.Labels, spec.Labels)
+	}
+	if spec.Container != nil && len(spec.Container.Resolvers) > 0 {
+		next.DNS = spec.DNS
 	}
 	if len(spec.Resolvers) > 0 {
 		next.Resolvers = spec.Resolvers

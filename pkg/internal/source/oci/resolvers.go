@@ -1,8 +1,6 @@
 package oci
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -34,10 +32,10 @@ func (c *container) resolvers() (servers []netip.Addr, search []string) {
 	}
 	path := c.inBundle(mount.Source)
 	content := readSmall(path)
-	// Docker keeps a container's edits, and the hash of what it wrote itself. Podman writes the file at each start.
-	dockers := string(readSmall(path+".hash")) == fmt.Sprintf("sha256:%x", sha256.Sum256(content)) && engineID.MatchString(filepath.Base(filepath.Dir(path)))
-	podmans := c.config.Annotations["io.container.manager"] == "libpod" && strings.HasSuffix(path, "/"+c.ID+"/userdata/resolv.conf")
-	if !dockers && !podmans && !isReadOnly(*mount) {
+	// Both engines write the container's own file anew at each start.
+	dockers := engineID.MatchString(c.ID) && strings.HasSuffix(path, "/containers/"+c.ID+"/resolv.conf")
+	podmans := engineID.MatchString(c.ID) && strings.HasSuffix(path, "/"+c.ID+"/userdata/resolv.conf")
+	if isFresh := (dockers || podmans) && c.Status != specs.StateRunning; !isFresh && !isReadOnly(*mount) {
 		return nil, nil
 	}
 	config := resolvconf.Parse(string(content), "")

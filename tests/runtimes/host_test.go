@@ -1,0 +1,5 @@
+//go:build !guest
+
+package runtimes
+
+const inGuest = false
