@@ -28,7 +28,7 @@ type Family struct {
 	OtherResolver string
 	Net           string // holds all the far addresses, and answers TCP on each
 	Sandboxes     string // holds the addresses of every Network
-	gateway       string
+	Gateway       string // from the near namespace to the far one
 	bits          int
 }
 
@@ -117,7 +117,7 @@ func (b *Bed) connect() error {
 		lo, far := w.up("lo"), w.up("far")
 		for _, f := range Families {
 			_, all, _ := net.ParseCIDR(f.Net)
-			w.assign(far, f.gateway, f.bits)
+			w.assign(far, f.Gateway, f.bits)
 			for _, ip := range []string{f.OK, f.Other, f.Resolver, f.OtherResolver} {
 				w.assign(lo, ip, 8*len(all.IP))
 			}
@@ -132,7 +132,7 @@ func (b *Bed) connect() error {
 	near := w.up("near")
 	for _, f := range Families {
 		w.assign(near, f.Node, f.bits)
-		w.route(near, f.Net, f.gateway)
+		w.route(near, f.Net, f.Gateway)
 	}
 	return w.err
 }

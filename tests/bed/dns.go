@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 )
 
 // DNS is the bed's resolver. It follows CNAME records, as a recursive one does.
@@ -106,6 +107,10 @@ func (d *DNS) Listen(address string) ([]io.Closer, error) {
 	packets, err := net.ListenPacket("udp", address)
 	if err != nil {
 		return nil, err
+	}
+	// So that what is lost under a flood is not lost here.
+	if raw, err := packets.(*net.UDPConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 8<<20) })
 	}
 	streams, err := net.Listen("tcp", address)
 	if err != nil {

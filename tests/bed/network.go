@@ -96,9 +96,22 @@ func (b *Bed) NewVeth(bridged bool) (*Network, error) {
 	if err != nil {
 		return nil, err
 	}
+	return n, n.addVeth(0)
+}
+
+// Renew replaces a veth with another that has its name, index and addresses.
+func (n *Network) Renew() error {
+	old, err := netlink.LinkByName(n.Link)
+	if err != nil {
+		return err
+	}
+	return errors.Join(netlink.LinkDel(old), n.addVeth(old.Attrs().Index))
+}
+
+func (n *Network) addVeth(index int) error {
 	var w wiring
 	w.note(netlink.LinkAdd(&netlink.Veth{
-		LinkAttrs: netlink.LinkAttrs{Name: n.Link, TxQLen: -1}, PeerName: "eth0", PeerNamespace: netlink.NsFd(n.inside), PeerHardwareAddr: n.Hardware(),
+		LinkAttrs: netlink.LinkAttrs{Name: n.Link, Index: index, TxQLen: -1}, PeerName: "eth0", PeerNamespace: netlink.NsFd(n.inside), PeerHardwareAddr: n.Hardware(),
 	}))
 	n.wireNearEnd(&w)
 	w.note(n.Do(func() error {
@@ -110,7 +123,7 @@ func (b *Bed) NewVeth(bridged bool) (*Network, error) {
 		}
 		return nil
 	}))
-	return n, w.err
+	return w.err
 }
 
 // NewTap makes a tap for a virtual machine, which has to take its addresses itself.

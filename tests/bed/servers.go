@@ -51,7 +51,12 @@ func (b *Bed) serveWeb() error {
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	b.Web = &Web{ServeMux: http.NewServeMux(), CertFile: filepath.Join(b.Dir, "public", "cert.pem"), Roots: x509.NewCertPool()}
 	b.Web.Roots.AppendCertsFromPEM(certificate)
-	b.Web.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "hello from %s\n", r.Host) })
+	b.Web.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		size, _ := io.Copy(io.Discard, r.Body)
+		if fmt.Fprintf(w, "hello from %s\n", r.Host); size > 0 {
+			fmt.Fprintf(w, "got %d bytes\n", size)
+		}
+	})
 	if err := os.Mkdir(filepath.Dir(b.Web.CertFile), 0o755); err != nil {
 		return err
 	}

@@ -1,10 +1,9 @@
 package egress
 
 import (
-	"errors"
-	"fmt"
 	"net"
-	"os"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -45,21 +44,35 @@ func TestUnansweredQuestionsMeetTheirOwnTasksQuota(t *testing.T) {
 	resolve(t, neighbour, bed.V4, "ok.test")
 }
 
-func TestEndedTasksLeaveNothingInTheDaemon(t *testing.T) {
-	h.OnlyAt(t, h.AtCgroup)
-	daemon := h.NewDaemon(t).Start(t)
-	descriptors := func() int {
-		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", daemon.PID()))
-		h.Must(t, err)
-		return len(open)
+func TestFloodLeavesANeighbourItsLookups(t *testing.T) {
+	flooder, neighbour := allow(t, "ok.test"), allow(t, "ok.test")
+	address := at(resolve(t, flooder, bed.V4, "ok.test"), 443)
+	var stop atomic.Bool
+	var floods sync.WaitGroup
+	for _, name := range []string{"ok.test", "other.test"} {
+		conn := dial(t, flooder, "udp", at(bed.V4.Resolver, 53))
+		floods.Go(func() {
+			for i := 0; i < 5_000_000 && !stop.Load(); i++ {
+				wire, _ := question(name, dns.TypeA).Pack()
+				_, _ = conn.Write(wire)
+			}
+		})
 	}
-	daemon.Run(t, "", "true").Finish(t).Want(t, 0) // the first event opens the log
-	before := descriptors()
-	for range h.Size(3, 30, 1000) {
-		daemon.Run(t, "", "--allow", "ok.test", "--", "curl", "-sS", "https://ok.test/", "https://other.test/").Finish(t).Want(t, 6, "hello")
-	}
-	h.Eventually(t, func() error {
-		tasks, err := daemon.Tasks(t.Context())
-		return errors.Join(err, h.Unless(len(tasks) == 0, "tasks are listed"), h.Unless(descriptors() <= before, "descriptors are left"))
+	floods.Go(func() {
+		for i := 0; i < 5_000 && !stop.Load(); i++ {
+			if conn, err := flooder.Dialer().Dial("tcp", address); err == nil {
+				_, _ = conn.Write([]byte{22, 3, 1})
+				defer conn.Close()
+			}
+		}
 	})
+	defer floods.Wait()
+	defer stop.Store(true)
+	if !testing.Short() { // one emulated core cannot send fast enough
+		flooder.WantEvent(t, "limit denied quota")
+	}
+	for range h.Size(20, 500, 5000) { // none is asked twice, so none may be lost
+		resolve(t, neighbour, bed.V4, "ok.test")
+	}
+	h.Must(t, get(secure(dial(t, neighbour, "tcp", address), "ok.test"), "ok.test"))
 }

@@ -4,6 +4,7 @@ package harness
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -151,6 +152,15 @@ func (d *Daemon) start() error {
 	}
 }
 
+// Goroutines ends the daemon, and returns how many it had.
+func (d *Daemon) Goroutines(t testing.TB) int {
+	t.Helper()
+	before := len(d.stderr())
+	Must(t, unix.Kill(d.PID(), unix.SIGQUIT))
+	<-d.exited
+	return strings.Count(d.stderr()[before:], "\ncreated by ")
+}
+
 // Log returns the events of all tasks, and of none.
 func (d *Daemon) Log() Logged { return Logged{daemon: d} }
 
@@ -158,6 +168,9 @@ func (d *Daemon) stderr() string {
 	log, _ := os.ReadFile(d.State + ".log")
 	return string(log)
 }
+
+// Name is what the instance's cgroup, pins and firewall table are called.
+func (d *Daemon) Name() string { return fmt.Sprintf("seamwall-%.4x", sha256.Sum256([]byte(d.State))) }
 
 // PID returns the daemon's process id.
 func (d *Daemon) PID() int { return d.process.Process.Pid }

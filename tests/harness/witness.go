@@ -22,9 +22,15 @@ type Witness struct {
 // Watch starts a witness.
 func Watch(t testing.TB) *Witness {
 	t.Helper()
+	return WatchLink(t, Bed.InFar, "far")
+}
+
+// WatchLink starts a witness on a link of another namespace, in which in calls its argument.
+func WatchLink(t testing.TB, in func(func() error) error, name string) *Witness {
+	t.Helper()
 	w := &Witness{t: t}
-	Must(t, Bed.InFar(func() error {
-		link, err := net.InterfaceByName("far")
+	Must(t, in(func() error {
+		link, err := net.InterfaceByName(name)
 		if err != nil {
 			return err
 		}
@@ -73,6 +79,9 @@ func (w *Witness) SawTo(address string, port int) bool {
 	w.t.Helper()
 	want := netip.MustParseAddr(address).AsSlice()
 	return w.any(func(packet []byte) bool {
+		if version := packet[0] >> 4; version != 4 && version != 6 {
+			return false
+		}
 		to, rest := packet[16:20], packet[packet[0]&0xf*4:]
 		if packet[0]>>4 == 6 {
 			to, rest = packet[24:40], packet[40:]

@@ -1,0 +1,123 @@
+package egress
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/tests/bed"
+	h "github.com/seamwall/seamwall/tests/harness"
+)
+
+const proxyPort = 3128
+
+// startProxy runs tinyproxy at the far end, where it can reach everything. It returns its address, and a reader of its log.
+func startProxy(t *testing.T, f bed.Family) (string, func() string) {
+	t.Helper()
+	dir, address := h.Folder(t), at(f.OtherResolver, proxyPort)
+	h.Must(t, os.WriteFile(dir+"/config", fmt.Appendf(nil, "Port %d\nListen %s\nLogFile %q\nLogLevel Connect\n", proxyPort, f.OtherResolver, dir+"/log"), 0o644))
+	proxy := exec.Command("tinyproxy", "-d", "-c", dir+"/config")
+	h.Must(t, h.Bed.InFar(proxy.Start))
+	t.Cleanup(func() { _, _ = proxy.Process.Kill(), proxy.Wait() })
+	h.Eventually(t, func() error {
+		conn, err := net.Dial("tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return address, func() string {
+		log, _ := os.ReadFile(dir + "/log")
+		return string(log)
+	}
+}
+
+const proxied = "{egress: {allow: {to: [%s], ports: [80, 443]}, proxies: [%q]}}"
+
+func TestClientsWorkThroughAListedProxy(t *testing.T) {
+	eachFamily(t, func(t *testing.T, f bed.Family) {
+		proxy, log := startProxy(t, f)
+		result, task := h.Shared.Exec(t, fmt.Sprintf(proxied, "ok.test", proxy), fmt.Sprintf(`
+			export HTTPS_PROXY=http://%s http_proxy=http://%[1]s
+			curl -fsS https://ok.test/secure http://ok.test/plain
+			head -c 3000000 /dev/zero | curl -fsS --data-binary @- http://ok.test/upload`, proxy))
+		if result.Want(t, 0, "got 3000000 bytes"); strings.Count(result.Stdout, "hello from ok.test") != 3 || !strings.Contains(log(), "CONNECT ok.test:443") {
+			t.Errorf("got %s\nand the proxy logged %s", result, log())
+		}
+		task.WantSilence(t)
+		for _, port := range []string{"80", "443"} {
+			task.WantMatch(t, "egress allowed name-rule ok.test "+port, func(e *event.Event) bool { return strings.Contains(e.Detail, f.OtherResolver) })
+		}
+	})
+}
+
+func tunnel(t *testing.T, task *h.Task, proxy, target string) net.Conn {
+	t.Helper()
+	conn := dial(t, task, "tcp", proxy)
+	h.Must(t, conn.SetDeadline(time.Now().Add(h.Patience/3)))
+	fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", target)
+	response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect})
+	if h.Must(t, err); response.StatusCode != http.StatusOK {
+		t.Fatal(response.Status)
+	}
+	return conn
+}
+
+func TestProxyIsAskedOnlyForWhatIsAllowed(t *testing.T) {
+	eachFamily(t, func(t *testing.T, f bed.Family) {
+		proxy, log := startProxy(t, f)
+		task, far := h.Shared.Task(t, fmt.Sprintf(proxied, "ok.test, twin.test", proxy)), h.Watch(t)
+		const good = "GET http://ok.test/ HTTP/1.1\r\nHost: ok.test\r\n\r\n"
+		for _, request := range []string{
+			"CONNECT other.test:443 HTTP/1.1\r\n\r\n",
+			"CONNECT ok.test:7 HTTP/1.1\r\nVia: other\r\n\r\n",
+			"CONNECT " + at(f.Other, 443) + " HTTP/1.1\r\nVia: other\r\n\r\n",
+			"GET http://other.test/ HTTP/1.1\r\nHost: other.test\r\n\r\n",
+			"GET http://ok.test@other.test/ HTTP/1.1\r\n\r\n",
+			"GET http://ok.test/ HTTP/1.1\r\nHost: other.test\r\n\r\n",
+			"GET / HTTP/1.1\r\nHost: other.test\r\n\r\n",
+			good + "GET http://later.other.test/ HTTP/1.1\r\n\r\n",
+			"POST http://ok.test/ HTTP/1.1\r\nContent-Length: 2\r\n\r\nhiGET http://other.test/ HTTP/1.1\r\n\r\n",
+			"POST http://ok.test/ HTTP/1.1\r\nContent-Length: 50\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n",
+		} {
+			conn := dial(t, task, "tcp", proxy)
+			h.Must(t, conn.SetDeadline(time.Now().Add(h.Patience/3)))
+			_, _ = io.WriteString(conn, request)
+			if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) || far.Saw("other") {
+				t.Fatalf("%q: %v; arrived: %v", request, err, far.Saw("other"))
+			}
+		}
+		wantErrno(t, get(secure(tunnel(t, task, proxy, "ok.test:443"), "other.test"), "other.test"), unix.ECONNRESET)
+		wantErrno(t, get(tunnel(t, task, proxy, "ok.test:80"), "other.test"), unix.ECONNRESET)
+		if far.Saw("other") || strings.Contains(log(), "other") {
+			t.Error("the proxy was asked")
+		}
+		for _, words := range []string{"not-allowed other.test 443", "not-allowed other.test 80", "later.other.test", "name-not-allowed other.test", "not-allowed ok.test 7"} {
+			task.WantEvent(t, "egress denied "+words)
+		}
+
+		kept, cut := secure(tunnel(t, task, proxy, "ok.test:443"), "ok.test"), secure(tunnel(t, task, proxy, "twin.test:443"), "twin.test")
+		h.Must(t, get(kept, "ok.test"), get(cut, "twin.test"))
+		task.SetPolicy(t, fmt.Sprintf(proxied, "ok.test", proxy))
+		wantErrno(t, get(cut, "twin.test"), unix.ECONNABORTED)
+		h.Must(t, get(kept, "ok.test"))
+	})
+}
+
+func TestAuditReportsWhatAProxyIsAsked(t *testing.T) {
+	proxy, _ := startProxy(t, bed.V4)
+	task := h.Shared.Task(t, fmt.Sprintf("{mode: audit, egress: {proxies: %q}}", proxy))
+	h.Must(t, get(secure(tunnel(t, task, proxy, "other.test:443"), "other.test"), "other.test"))
+	task.WantEvent(t, "egress audited not-allowed other.test 443")
+}
