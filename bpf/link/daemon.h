@@ -21,8 +21,8 @@ struct handover {
 
 RING(handovers, struct handover, 1 << 23);
 
-// A task may hand over 50,000 frames or 100 MB a second, and a fiftieth of that at once.
-#define FRAME_COST (20 * MICROSECOND)
+// A task may hand over 20,000 frames or 100 MB a second, and a fiftieth of that at once.
+#define FRAME_COST (50 * MICROSECOND)
 #define BYTE_COST 10
 #define FRAME_BURST (SECOND / 50)
 

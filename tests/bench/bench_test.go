@@ -2,88 +2,22 @@
 package bench
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/policy"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }
-
-// A contender is a probe that times slices of work when asked to.
-type contender struct {
-	in  io.Writer
-	out *bufio.Reader
-}
-
-func start(b *testing.B, cmd *exec.Cmd) contender {
-	b.Helper()
-	in, err1 := cmd.StdinPipe()
-	out, err2 := cmd.StdoutPipe()
-	h.Must(b, err1, err2, cmd.Start())
-	b.Cleanup(func() { _, _ = in.Close(), cmd.Wait() })
-	return contender{in, bufio.NewReader(out)}
-}
-
-func (c contender) time(b *testing.B, work, address string, count int) (nanoseconds float64) {
-	b.Helper()
-	fmt.Fprintln(c.in, work, address, count)
-	_, err := fmt.Fscanln(c.out, &nanoseconds)
-	h.Must(b, err)
-	return nanoseconds
-}
-
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
-}
-
-// compare alternates slices of a few milliseconds between two unenforced
-// contenders and a task, and reports the medians of the ratios within a round.
-// The second unenforced one is the control: its distance from 1 is the noise.
-func compare(b *testing.B, allow, work, address string, count int) {
-	b.Helper()
-	plain := func() *exec.Cmd {
-		cmd := exec.Command(h.Public+"/probe", "bench")
-		cmd.Env = h.Shared.Command().Env
-		cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // as a task has, since the scheduler groups by session
-		return cmd
-	}
-	contenders := []contender{start(b, plain()), start(b, plain()), start(b, h.Shared.Run(b, "", "--allow", allow, "--", "probe", "bench").Cmd)}
-	if allow[:2] == "ok" {
-		contenders[2].time(b, "lookup", bed.At(bed.V4.Resolver, 53), 1)
-	}
-	var base, control, enforced []float64
-	for round := 0; b.Loop(); round++ {
-		var took [3]float64
-		for i := range contenders {
-			// Each order in turn, so that no contender always follows the same one.
-			at := (round/2 + i*(1+round%2)) % 3
-			took[at] = contenders[at].time(b, work, address, count)
-		}
-		base, control, enforced = append(base, took[0]), append(control, took[1]/took[0]), append(enforced, took[2]/took[0])
-	}
-	b.ReportMetric(median(base)/float64(count), "ns/op")
-	if work == "send" {
-		b.ReportMetric(1/median(control), "control-throughput")
-		b.ReportMetric(1/median(enforced), "seamwall-throughput")
-		return
-	}
-	b.ReportMetric(median(control), "control-time")
-	b.ReportMetric(median(enforced), "seamwall-time")
-}
 
 // acceptor listens at the far end with as little work as it can, so that the
 // cost of the hooks is not hidden behind a server's.
@@ -107,8 +41,7 @@ func acceptor(b *testing.B, port int) {
 func BenchmarkConnectAndClose(b *testing.B) {
 	const port = 7000
 	acceptor(b, port)
-	// In the bed's namespace only. Ports in TIME-WAIT would run out within a second.
-	h.Must(b, os.WriteFile("/proc/sys/net/ipv4/tcp_max_tw_buckets", []byte("0"), 0))
+	h.Must(b, noTimeWait())
 	for _, f := range bed.Families {
 		b.Run("address/"+f.Name, func(b *testing.B) { compare(b, bed.At(f.OK, port), "connect", bed.At(f.OK, port), 100) })
 	}
@@ -121,10 +54,70 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 }
 
-func BenchmarkLookup(b *testing.B) { compare(b, "ok.test", "lookup", bed.At(bed.V4.Resolver, 53), 20) }
+func BenchmarkLookup(b *testing.B) { compare(b, "ok.test", "lookup", resolver, 20) }
 
 func BenchmarkTLSHandshake(b *testing.B) {
 	compare(b, "ok.test", "handshake", bed.At(bed.V4.OK, 443), 4)
+}
+
+// BenchmarkLookupBesideAFlood times single lookups while another task floods as fast as a core lets it.
+func BenchmarkLookupBesideAFlood(b *testing.B) {
+	for _, flood := range [][2]string{{"ask", resolver}, {"ask-denied", resolver}, {"connect-denied", bed.At(bed.V4.Other, 443)}, {"half-hello", bed.At(bed.V4.OK, 443)}} {
+		b.Run(flood[0], func(b *testing.B) {
+			eachPoint(b, func(b *testing.B, point h.Point) {
+				neighbour, flooder := newContender(b, point, "ok.test"), newContender(b, point, "ok.test")
+				fmt.Fprintln(flooder.in, flood[0], flood[1], 20_000_000)
+				var took []float64
+				for b.Loop() {
+					time.Sleep(time.Millisecond)
+					took = append(took, neighbour.time(b, "lookup", resolver, 1))
+				}
+				b.ReportMetric(median(took), "ns/op")
+				b.ReportMetric(quantile(took, 0.99)/1e6, "p99-ms")
+			})
+		})
+	}
+}
+
+// BenchmarkAttach times the call that a runtime's hook makes, a third as often as there are rounds.
+func BenchmarkAttach(b *testing.B) {
+	policies, _, err := policy.Parse("bench", []byte("spec: {egress: {allow: [ok.test, 203.0.113.0/24]}}"))
+	h.Must(b, err)
+	eachPoint(b, func(b *testing.B, point h.Point) {
+		var took []float64
+		for round := 0; b.Loop(); round++ {
+			if round%3 == 0 {
+				took = append(took, timeAttach(b, point, client.AttachSpec{Policy: policies[0]}))
+			}
+		}
+		b.ReportMetric(median(took), "ns/op")
+		b.ReportMetric(quantile(took, 0.99)/1e6, "p99-ms")
+	})
+}
+
+func timeAttach(b *testing.B, point h.Point, spec client.AttachSpec) float64 {
+	b.Helper()
+	var sandbox h.Sandbox
+	var err error
+	if point != h.AtCgroup {
+		sandbox.Network, err = h.Bed.NewVeth(false)
+		h.Must(b, err)
+		defer sandbox.Close()
+		spec.Interfaces = []string{sandbox.Link}
+	}
+	if point != h.AtInterface {
+		sandbox.Cgroup = h.NewCgroup(b)
+		defer h.RemoveCgroup(b, sandbox.Cgroup)
+		spec.Cgroups = []string{sandbox.Cgroup}
+	}
+	process := exec.Command("sleep", "60")
+	h.Must(b, sandbox.Start(process))
+	defer func() { _, _ = process.Process.Kill(), process.Wait() }()
+	time.Sleep(30 * time.Millisecond) // for the kernel to finish with the last one's namespace
+	start := time.Now()
+	_, err = h.Shared.Client.Attach(b.Context(), fmt.Sprint("task", process.Process.Pid), spec)
+	h.Must(b, err)
+	return float64(time.Since(start))
 }
 
 func BenchmarkIdleDaemon(b *testing.B) {

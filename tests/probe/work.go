@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/miekg/dns"
 )
@@ -32,6 +33,31 @@ func prepare(name, address string) (step func() error, err error) {
 		return func() error {
 			_, err := dns.Exchange(new(dns.Msg).SetQuestion("ok.test.", dns.TypeA), address)
 			return err
+		}, nil
+	case "ask", "ask-denied":
+		conn, err := net.Dial("udp", address)
+		wire, _ := new(dns.Msg).SetQuestion(map[string]string{"ask": "ok.test.", "ask-denied": "other.test."}[name], dns.TypeA).Pack()
+		return func() error {
+			wire[0], wire[1] = wire[0]+wire[1]/255, wire[1]+1
+			_, _ = conn.Write(wire) // a flood waits for no answer
+			return nil
+		}, err
+	case "connect-denied":
+		return func() error {
+			_ = connectAndClose(to)
+			return nil
+		}, nil
+	case "half-hello":
+		var held [2000]net.Conn
+		next := 0
+		return func() error {
+			if next = (next + 1) % len(held); held[next] != nil {
+				_, _ = held[next].(*net.TCPConn).SetLinger(0), held[next].Close()
+			}
+			if held[next], _ = net.DialTimeout("tcp", address, 10*time.Millisecond); held[next] != nil {
+				_, _ = held[next].Write([]byte{22, 3, 1})
+			}
+			return nil
 		}, nil
 	case "handshake":
 		return func() error {

@@ -3,6 +3,7 @@ package egress
 import (
 	"runtime"
 	"sync"
+	"time"
 )
 
 // A lane holds one task's packets until the daemon gets to them. Each task has
@@ -12,6 +13,7 @@ type lane struct {
 	waiting []laneItem
 	bytes   int
 	running bool
+	paced   uint
 }
 
 type laneItem struct {
@@ -30,13 +32,16 @@ func (g *Guard) serve(size int, work func()) bool {
 	l.waiting, l.bytes = append(l.waiting, laneItem{size, work}), l.bytes+size
 	if !l.running {
 		l.running = true
-		g.engine.workers.Go(l.run)
+		g.engine.workers.Go(g.runLane)
 	}
 	return true
 }
 
-func (l *lane) run() {
-	for first := true; ; first = false {
+// runLane paces a task that keeps the daemon busy, or it would take the cores
+// and the resolver that other tasks' lookups need.
+func (g *Guard) runLane() {
+	l := &g.lane
+	for served := 0; ; served++ {
 		l.mu.Lock()
 		if len(l.waiting) == 0 {
 			l.waiting, l.running = nil, false
@@ -45,8 +50,15 @@ func (l *lane) run() {
 		}
 		item := l.waiting[0]
 		l.waiting[0], l.waiting, l.bytes = laneItem{}, l.waiting[1:], l.bytes-item.size
+		pressed := len(l.waiting) >= calmPackets || g.questions.Load() >= calmPackets
+		if pressed {
+			l.paced++
+		}
+		rests := pressed && l.paced%pacedPackets == 0
 		l.mu.Unlock()
-		if !first {
+		if rests {
+			time.Sleep(time.Millisecond)
+		} else if served > 0 {
 			runtime.Gosched() // or it would keep a core for 10 ms at a time
 		}
 		item.work()

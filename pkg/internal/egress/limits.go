@@ -15,6 +15,9 @@ const (
 
 	maxLanePackets = 512
 	maxLaneBytes   = 4 << 20
+	// With more than calmPackets waiting or unanswered, a lane serves pacedPackets each millisecond.
+	calmPackets  = 8
+	pacedPackets = 3
 )
 
 // Limits on one exchange.
