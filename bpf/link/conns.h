@@ -26,10 +26,11 @@ struct conn {
 	struct flow flow;
 	__u64 cookie; // of the socket that opened it, across a veth
 	__u32 first_seq;
-	__u32 seen_at;
+	__u32 seen_at; // by the sweep, which saves each frame a look at the clock
 	__u32 fin_end[2]; // by side
 	__u8 fin_sent[2];
 	__u8 fin_acked[2];
+	__u8 seen;
 	__u8 answered;
 	__u8 reset; // by the peer, unless that was forged
 };
@@ -178,6 +179,10 @@ static long sweep_conn(void *map, struct conn_key *key, struct conn *conn, __u32
 	// A copy, as the verifier lets no global function have the map's own key.
 	struct conn_key own = *key;
 
+	if (conn->seen) {
+		conn->seen = 0;
+		conn->seen_at = *now;
+	}
 	if (!find_task(own.task) || (__s32)(*now - conn->seen_at) > (__s32)idle_limit(&own, conn)) {
 		forget(&own, conn);
 		return 0;

@@ -76,7 +76,7 @@ static __always_inline int let_in(struct __sk_buff *skb, struct link *link, stru
 	}
 	if (!conn)
 		return admit_caller(skb, &key, f);
-	conn->seen_at = coarse_seconds();
+	conn->seen = 1;
 	if (!is_settled(conn, task)) {
 		bool was_cut = conn->flow.state == FLOW_CUT;
 

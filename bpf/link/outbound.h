@@ -145,7 +145,7 @@ static __always_inline int send_out(struct __sk_buff *skb, struct task *task, co
 		if (!conn)
 			return DROP;
 	}
-	conn->seen_at = coarse_seconds();
+	conn->seen = 1;
 	if (!is_settled(conn, task)) {
 		bool was_cut = conn->flow.state == FLOW_CUT;
 

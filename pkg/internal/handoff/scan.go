@@ -28,7 +28,10 @@ func hashFolder(f *nofollow.File) uint64 {
 
 // noteLayout lists a task's folders before it starts. Moving a folder changes no
 // time on the files in it, so a scan must know where each folder was.
-func (g *Guard) noteLayout(t *store.Task) {
+func (g *Guard) noteLayout(t *store.Task) error {
+	if len(t.Writable) == 0 {
+		return nil
+	}
 	var layout []byte
 	for _, root := range t.Writable {
 		f, err := nofollow.Open(root)
@@ -46,16 +49,17 @@ func (g *Guard) noteLayout(t *store.Task) {
 			return true
 		})
 		if f.Close(); len(unread) > 0 && f.Is(unix.S_IFDIR) {
-			return
+			return g.Store.Flush()
 		}
 	}
 	g.layouts.Put(layoutKey(t), layout)
 	// Files get their times from a coarse clock, which must be past the task's start.
 	for now := (unix.Timespec{}); unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) == nil && time.Since(t.Started).Abs() < time.Second; time.Sleep(time.Millisecond) {
 		if time.Unix(now.Unix()).After(t.Started) {
-			return
+			break
 		}
 	}
+	return g.Store.Flush()
 }
 
 func changedSince(f *nofollow.File, since time.Time) bool {

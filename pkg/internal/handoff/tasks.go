@@ -101,8 +101,7 @@ func (g *Guard) Begin(record *store.Task, caller nofollow.User) error {
 			return err
 		}
 		if g.Kernel == nil {
-			g.noteLayout(record)
-			if err := g.Store.Flush(); err != nil {
+			if err := g.noteLayout(record); err != nil {
 				return err
 			}
 		} else if err := g.Kernel.MakeRoom(); errors.Is(err, kernel.ErrFull) && record.Policy.Spec.HandoffMode() == policy.Enforce {

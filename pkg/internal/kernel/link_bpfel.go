@@ -38,9 +38,10 @@ type linkConn struct {
 	FinEnd   [2]uint32
 	FinSent  [2]uint8
 	FinAcked [2]uint8
+	Seen     uint8
 	Answered uint8
 	Reset    uint8
-	_        [2]byte
+	_        [1]byte
 }
 
 type linkConnKey struct {

@@ -8,9 +8,20 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
+
+// routing is a socket in Home. It must not be first called inside Do.
+var routing = sync.OnceValue(func() *netlink.Handle {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return new(netlink.Handle) // which opens one for each call
+	}
+	return handle
+})
 
 // A Link is an interface in Home.
 type Link struct {
@@ -46,7 +57,7 @@ func found(raw netlink.Link, err error) (*Link, error) {
 }
 
 // ByIndex returns a link.
-func ByIndex(index int) (*Link, error) { return found(netlink.LinkByIndex(index)) }
+func ByIndex(index int) (*Link, error) { return found(routing().LinkByIndex(index)) }
 
 // ByName returns a link. It takes the name as `ip link` prints it too, with @ and its peer.
 func ByName(name string) (*Link, error) {
@@ -54,12 +65,12 @@ func ByName(name string) (*Link, error) {
 	if name == "" || len(name) > 127 {
 		return nil, ErrNoLink
 	}
-	return found(netlink.LinkByName(name))
+	return found(routing().LinkByName(name))
 }
 
 // Links lists Home's links.
 func Links() ([]*Link, error) {
-	all, err := netlink.LinkList()
+	all, err := netlink.LinkList() // on a socket of its own, as it can take long
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, err
 	}
@@ -76,11 +87,11 @@ func (l *Link) Tag(tag string) error {
 	if slices.Contains(l.Tags, tag) {
 		return nil
 	}
-	return netlink.LinkAddAltName(l.raw, tag)
+	return routing().LinkAddAltName(l.raw, tag)
 }
 
 // Untag undoes Tag.
-func (l *Link) Untag(tag string) error { return netlink.LinkDelAltName(l.raw, tag) }
+func (l *Link) Untag(tag string) error { return routing().LinkDelAltName(l.raw, tag) }
 
 // Tagged returns the link at an index if it has the tag, and otherwise ErrNoLink.
 func Tagged(index int, tag string) (*Link, error) {
@@ -117,7 +128,7 @@ func (l *Link) Guardable() error {
 }
 
 func routesOver(index int) ([]netlink.Route, error) {
-	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{LinkIndex: index}, netlink.RT_FILTER_OIF)
+	routes, err := routing().RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{LinkIndex: index}, netlink.RT_FILTER_OIF)
 	if errors.Is(err, netlink.ErrDumpInterrupted) {
 		err = nil
 	}
@@ -158,9 +169,14 @@ type Exit struct {
 func (ns *Namespace) Exits() (exits []Exit, err error) {
 	var links []netlink.Link
 	var addrs []netlink.Addr
-	err = ns.Do(func() (err error) {
-		if links, err = netlink.LinkList(); err == nil {
-			addrs, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
+	err = ns.Do(func() error {
+		inside, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+		if err != nil {
+			return err
+		}
+		defer inside.Close()
+		if links, err = inside.LinkList(); err == nil {
+			addrs, err = inside.AddrList(nil, netlink.FAMILY_ALL)
 		}
 		return err
 	})
@@ -186,6 +202,6 @@ func (ns *Namespace) Exits() (exits []Exit, err error) {
 
 // LeadsTo reports whether the link is a veth whose other end is in a namespace.
 func (l *Link) LeadsTo(ns *Namespace) bool {
-	id, err := netlink.GetNetNsIdByFd(ns.FD())
+	id, err := routing().GetNetNsIdByFd(ns.FD())
 	return err == nil && id >= 0 && id == l.PeerNetns
 }

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -152,10 +151,10 @@ func (ns *Namespace) Cookie() (cookie uint64, err error) {
 
 // ID returns the number by which Home's links name the namespace.
 func (ns *Namespace) ID() (int, error) {
-	id, err := netlink.GetNetNsIdByFd(ns.FD())
+	id, err := routing().GetNetNsIdByFd(ns.FD())
 	if err == nil && id < 0 {
-		_ = netlink.SetNetNsIdByFd(ns.FD(), -1) // fails if it has just got one
-		return netlink.GetNetNsIdByFd(ns.FD())
+		_ = routing().SetNetNsIdByFd(ns.FD(), -1) // fails if it has just got one
+		return routing().GetNetNsIdByFd(ns.FD())
 	}
 	return id, err
 }

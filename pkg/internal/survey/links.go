@@ -79,11 +79,10 @@ func (s *survey) across(l *network.Link) (store.Link, error) {
 	if ns.Inode == network.InodeOf(1) {
 		return store.Link{}, errors.New("it is the host's own: it leads to the network namespace of process 1")
 	}
-	known, err := s.namespace(ns)
+	known, exits, err := s.namespace(ns)
 	if err != nil {
 		return store.Link{}, err
 	}
-	exits, err := ns.Exits()
 	link := store.Link{Index: l.Index, Name: l.Name}
 	for _, exit := range exits {
 		switch {
@@ -93,7 +92,7 @@ func (s *survey) across(l *network.Link) (store.Link, error) {
 			s.warn("the namespace behind %s can also send over its %s, which is not guarded", l.Name, exit.Name)
 		}
 	}
-	return link, err
+	return link, nil
 }
 
 // guards reports whether an exit's other end is, or is about to be, the task's.

@@ -42,25 +42,33 @@ func (s *survey) addNamespaces() error {
 	return nil
 }
 
-// namespace returns the task's record of a namespace, which it adds if need be.
-func (s *survey) namespace(ns *network.Namespace) (*store.Namespace, error) {
-	cookie, err := ns.Cookie()
-	at := slices.IndexFunc(s.Namespaces, func(known store.Namespace) bool { return known.Cookie == cookie })
-	if at < 0 {
-		at, s.Namespaces = len(s.Namespaces), append(s.Namespaces, store.Namespace{Cookie: cookie, Inode: ns.Inode})
+// A sight is what entering a namespace has shown.
+type sight struct {
+	cookie uint64
+	exits  []network.Exit
+}
+
+// namespace returns a namespace's exits, and the task's record of it, which it adds if need be.
+func (s *survey) namespace(ns *network.Namespace) (_ *store.Namespace, _ []network.Exit, err error) {
+	seen, entered := s.seen[ns.Inode]
+	if !entered {
+		if seen.cookie, err = ns.Cookie(); err == nil {
+			seen.exits, err = ns.Exits()
+		}
+		s.seen[ns.Inode] = seen
 	}
-	return &s.Namespaces[at], err
+	at := slices.IndexFunc(s.Namespaces, func(known store.Namespace) bool { return known.Cookie == seen.cookie })
+	if at < 0 {
+		at, s.Namespaces = len(s.Namespaces), append(s.Namespaces, store.Namespace{Cookie: seen.cookie, Inode: ns.Inode})
+	}
+	return &s.Namespaces[at], seen.exits, err
 }
 
 func (s *survey) addNamespace(ns *network.Namespace, residents []int32) error {
 	if network.IsHome(ns.Inode) {
 		return s.vetProcesses(ns, residents, blindSpot{exit: "the node's network namespace"})
 	}
-	known, err := s.namespace(ns)
-	if err != nil {
-		return err
-	}
-	exits, err := ns.Exits()
+	known, exits, err := s.namespace(ns)
 	if err != nil {
 		return err
 	}

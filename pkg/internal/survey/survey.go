@@ -41,7 +41,8 @@ type Request struct {
 type survey struct {
 	Request
 	*store.Attachment
-	processes []int32 // in the cgroups that were named
+	processes []int32          // in the cgroups that were named
+	seen      map[uint64]sight // by the namespaces' inodes
 }
 
 func refusal(format string, args ...any) error {
@@ -59,7 +60,7 @@ func Run(r Request) (*store.Attachment, error) {
 	if len(r.Cgroups) > maxCgroups || len(r.Interfaces) > MaxLinks || len(r.Addresses) > maxAddresses {
 		return nil, errTooLarge
 	}
-	s := &survey{Request: r, Attachment: r.Known.Clone()}
+	s := &survey{Request: r, Attachment: r.Known.Clone(), seen: map[uint64]sight{}}
 	s.Attachment.Container = s.Attachment.Container || r.Container != nil
 	for _, step := range []func() error{s.addCgroups, s.addLinks, s.addNamespaces} {
 		if err := step(); err != nil {

@@ -26,7 +26,8 @@ type AttachSpec struct {
 	DNS   resolvconf.Config
 }
 
-// Attach makes a task, or changes the live one with that ID. Policy must be set, even if PolicyName is.
+// Attach makes a task, or changes the live one with that ID. Its Policy must be
+// one that policy.Parse has returned, even if PolicyName is set.
 func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	if err := vetNames(spec.ID, spec.Labels); err != nil {
 		return nil, err
@@ -115,10 +116,7 @@ func (t *task) runs(pid int32) bool {
 // plan returns the record that a request would give the task, and the detached tasks that it would take parts from.
 func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error) {
 	r, next := t.registry, *t.record
-	if next.Policy, err = spec.Policy.Canonical(); err != nil {
-		return nil, nil, refusal(http.StatusBadRequest, "%v", err)
-	}
-	next.PolicyDigest, next.Follows = next.Policy.Digest(), spec.PolicyName != ""
+	next.Policy, next.PolicyDigest, next.Follows = spec.Policy, spec.Policy.Digest(), spec.PolicyName != ""
 	if len(spec.Labels) > 0 {
 		next.Labels = maps.Clone(spec.Labels)
 		maps.Copy(next.Labels, t.record.Labels)
@@ -138,8 +136,10 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 	if err := vetNames(next.ID, next.Labels); err != nil {
 		return nil, nil, err
 	}
-	if _, err := next.Effective().Canonical(); err != nil {
-		return nil, nil, refusal(http.StatusBadRequest, "%v", err)
+	if len(next.Resolvers) > 0 {
+		if _, err := next.Effective().Canonical(); err != nil {
+			return nil, nil, refusal(http.StatusBadRequest, "%v", err)
+		}
 	}
 	if spec.hasParts() || next.Attached != nil {
 		chosen := next.ResolversInForce()
@@ -161,7 +161,7 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		}
 	}
 	if err == nil {
-		_, err = r.admit(next.Policy, next.Attached)
+		err = r.vetSupport(next.Policy, next.Attached)
 	}
 	return &next, holders, err
 }

@@ -119,16 +119,15 @@ func isUnsettled(a *store.Attachment, l *network.Link) bool {
 }
 
 func (t *task) repairLinks(present map[int]*network.Link) {
-	if slices.ContainsFunc(t.record.Attached.Links, func(link store.Link) bool {
-		return present[link.Index] == nil || !slices.Contains(present[link.Index].Tags, t.tag(link.Index))
-	}) {
-		t.prune()
-	}
 	if t.ended {
 		return
 	}
 	var faults error
 	for _, link := range t.record.Attached.Links {
+		if l := present[link.Index]; l == nil || !slices.Contains(l.Tags, t.tag(link.Index)) {
+			t.mayLackLinks = true // its own watcher sees to that, as to end a task can take long
+			continue
+		}
 		displaced, err := t.guard.RepairLink(link.Index)
 		if err != nil {
 			if _, absent := network.ByIndex(link.Index); absent == nil {

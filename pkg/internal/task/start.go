@@ -133,21 +133,25 @@ func (r *Registry) admit(p *policy.Policy, attached *store.Attachment) (*policy.
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, "%v", err)
 	}
+	return p, r.vetSupport(p, attached)
+}
+
+func (r *Registry) vetSupport(p *policy.Policy, attached *store.Attachment) error {
 	namesErr, handoffErr := r.supported().Names, r.supported().Handoff
 	if attached != nil && len(attached.Cgroups) == 0 {
 		handoffErr = errNoCgroup
 	}
 	if handoffErr != nil && p.Spec.RequiresHandoff() {
-		return nil, refusal(http.StatusConflict, "policy %q requires the handoff guard, but %v", p.Metadata.Name, handoffErr)
+		return refusal(http.StatusConflict, "policy %q requires the handoff guard, but %v", p.Metadata.Name, handoffErr)
 	}
 	if handoffErr != nil && p.Spec.Sockets.Mode == policy.Enforce {
-		return nil, refusal(http.StatusConflict, "policy %q requires the guard on sockets, but %v", p.Metadata.Name, handoffErr)
+		return refusal(http.StatusConflict, "policy %q requires the guard on sockets, but %v", p.Metadata.Name, handoffErr)
 	}
 	hasNames := func(rule policy.Rule) bool {
 		return rule.Preset != "" || slices.ContainsFunc(rule.To, func(to policy.Destination) bool { return to.Name != "" })
 	}
 	if namesErr != nil && p.Spec.Mode != policy.Audit && slices.ContainsFunc(p.Spec.Egress.Allow, hasNames) {
-		return nil, refusal(http.StatusConflict, "policy %q allows names, which cannot be checked here: %v", p.Metadata.Name, namesErr)
+		return refusal(http.StatusConflict, "policy %q allows names, which cannot be checked here: %v", p.Metadata.Name, namesErr)
 	}
-	return p, nil
+	return nil
 }

@@ -25,15 +25,16 @@ type task struct {
 	// published is its record for those who do not hold mu, or nil unless it is enforced.
 	published atomic.Pointer[store.Task]
 
-	mu       sync.Mutex
-	record   *store.Task // replaced, never changed, once the task is enforced
-	guard    *egress.Guard
-	cgroupID uint64 // of the one that Seamwall made
-	seq      uint64
-	unkept   []string // the writable folders whose marks cannot be stored
-	marked   uint64   // once it has ended
-	ended    bool     // nothing of it runs any more
-	fault    string   // the latest that was reported of its links
+	mu           sync.Mutex
+	record       *store.Task // replaced, never changed, once the task is enforced
+	guard        *egress.Guard
+	cgroupID     uint64 // of the one that Seamwall made
+	seq          uint64
+	unkept       []string // the writable folders whose marks cannot be stored
+	marked       uint64   // once it has ended
+	ended        bool     // nothing of it runs any more
+	mayLackLinks bool
+	fault        string // the latest that was reported of its links
 	// The pause of its egress that the kernel was last given, and whether that held then.
 	pausedUntil uint32
 	paused      bool

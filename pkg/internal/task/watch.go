@@ -38,7 +38,10 @@ func (t *task) watch() {
 func (t *task) check(reportedTTL *bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.ended {
+	if t.mayLackLinks {
+		t.mayLackLinks = false
+		t.prune()
+	} else if !t.ended {
 		t.pruneCgroups()
 	}
 	if t.ended {
