@@ -9,15 +9,18 @@ GO := bin/tools/go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo env) "PATH=$$PATH" SEAMWALL_TEST_BIN=$(SEAMWALL_TEST_BIN)
 ROOT_TEST = $(GO) test -count=1 -exec '$(subst $$PATH,$(PATH),$(AS_ROOT)) $(1)'
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-IN_GUESTS := ./tests/handoff ./tests/egress ./pkg/internal/egress
 # Slow under emulation, and about the daemon rather than the kernel. They run on
 # the host in `make test`, and in guests too in `make soak`.
-HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz
+HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy
+GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
+# One guest at a time each, the longest first, so that two cores stay busy to the end.
+GUESTS := handoff-6.1 handoff-6.12 handoff-7.3 handoff-without-lsm egress-interface egress-cgroup others runtimes egress-both
+IN_PAIRS = @scripts/setup demo test && $(MAKE) --no-print-directory -j2 --output-sync=target
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
 
-.PHONY: build demo test test-host test-guests bench soak fuzz lint generate check-generated
+.PHONY: build demo test test-host test-guests on-host bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -28,31 +31,50 @@ demo: build ## show it at work, against servers of its own
 	$(GO) build -o bin/ ./demo
 	@$(AS_ROOT) bin/demo bin
 
-test: test-host test-guests ## every test
+test: build ## every test
+	$(IN_PAIRS) on-host $(GUESTS:%=guest-%)
 
 test-host: build ## on the running kernel
-	@scripts/setup demo test
-	$(call ROOT_TEST) -timeout 20m ./...
+	$(IN_PAIRS) on-host
 
 test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf LSM
-	@scripts/setup demo test
-	$(GO) run ./vmtests -skip '$(HOST_ONLY)' $(IN_GUESTS)
-	$(GO) run ./vmtests -boots 2 ./tests/reboot
-	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff & first=$$!; \
-	$(GO) run ./vmtests -kernels 6.12 -cmdline 'lsm=capability preempt=full' -run 'Announced|SkippedPrograms' ./tests/commands ./tests/handoff && \
-	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands; \
-	second=$$?; wait $$first && exit $$second
+	$(IN_PAIRS) $(GUESTS:%=guest-%)
+
+on-host:
+	$(call ROOT_TEST) -timeout 25m ./...
+
+guest-handoff-without-lsm:
+	$(GUEST) 6.12 -cmdline lsm=capability ./tests/handoff
+
+guest-handoff-%:
+	$(GUEST) $* ./tests/handoff
+	$(GUEST) $* ./pkg/internal/egress
+	$(GUEST) $* -boots 2 ./tests/reboot
+
+guest-egress-both:
+	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|MadeUpFrames|ResolverWherever|NewPolicy' ./tests/egress
+
+guest-egress-%:
+	$(GUEST) 6.1 -at $* ./tests/egress
+
+guest-runtimes:
+	$(GUEST) 6.1 ./tests/runtimes
+
+guest-others:
+	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run Announced ./tests/commands
+	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run SkippedPrograms ./tests/handoff
+	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands
 
 bench: build ## what enforcement costs
 	@scripts/setup demo test
-	$(call ROOT_TEST) -run '^$$' -bench . -benchtime 900x ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench . -benchtime 900x -timeout 1h ./tests/bench
 	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff
 
 soak: build fuzz ## the long cases at full size, with the race detector in the daemon
 	@scripts/setup demo test
 	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/seamwall ./tests/probe
-	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress
-	$(GO) run ./vmtests ./tests/egress ./pkg/internal/egress ./tests/commands
+	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/runtimes
+	$(GO) run ./vmtests -timeout 2h ./tests/egress ./pkg/internal/egress ./tests/commands
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 
 fuzz: build ## each parser for FUZZTIME

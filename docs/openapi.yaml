@@ -16,6 +16,7 @@ paths:
   /v1/tasks:
     get:
       summary: The running tasks, oldest first
+      parameters: [{name: all, in: query, description: Also the detached ones, schema: {type: boolean}}]
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Task"}}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -30,8 +31,36 @@ paths:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}:
+    put:
+      summary: Attach a task, or give a running one a policy and more parts; for root
+      parameters: [{$ref: "#/components/parameters/id"}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AttachSpec"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
     delete:
       summary: Kill a task's processes, and log all that it did
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/detach:
+    post:
+      summary: End a task, and leave what still runs cut off, or else released; for root
+      parameters: [{$ref: "#/components/parameters/id"}]
+      requestBody: {required: true, content: {application/json: {schema: {type: object, properties: {release: {type: boolean}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/quarantine:
+    put:
+      summary: Cut a task off and freeze it; for root
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Lift a quarantine; for root
       parameters: [{$ref: "#/components/parameters/id"}]
       responses:
         "200": {$ref: "#/components/responses/Task"}
@@ -171,6 +200,28 @@ components:
         home: {type: string, description: "That user's home folder, for baselines"}
         writable: {type: array, items: {type: string}, description: "The host's folders that it can write, its workspace first"}
         confined: {type: boolean, description: It can write nothing else that the host would run}
+    AttachSpec:
+      type: object
+      description: Gives either policy or policyName and, unless the task runs, cgroups, interfaces or a pid.
+      additionalProperties: false
+      properties:
+        labels: {type: object, additionalProperties: {type: string}}
+        policy: {$ref: ../policies/schema.json}
+        policyName: {type: string}
+        cgroups: {type: array, items: {type: string}}
+        interfaces: {type: array, items: {type: string}}
+        pid: {type: integer}
+        addresses: {type: array, items: {type: string, examples: [198.51.100.7/32]}}
+        resolvers: {type: array, items: {type: string}}
+        writable: {type: array, items: {type: string}}
+        container:
+          type: object
+          description: What a runtime knows of the container that pid is to start; the task ends with its last process
+          properties:
+            resolvers: {type: array, items: {type: string}}
+            search: {type: array, items: {type: string}}
+            capabilities: {type: array, items: {type: string}, description: Those that it can ever have}
+            newNetwork: {type: boolean, description: Its network namespace was made for it alone}
     Task:
       type: object
       properties:
@@ -178,11 +229,15 @@ components:
         policy: {type: string}
         policyDigest: {type: string}
         labels: {type: object, additionalProperties: {type: string}}
-        cgroup: {type: string, description: Its path within the cgroup v2 hierarchy}
+        cgroup: {type: string, description: "Its path within the cgroup v2 hierarchy; of an attached task, the first or none"}
+        cgroups: {type: array, items: {type: string}}
+        interfaces: {type: array, items: {type: object, properties: {name: {type: string}, addresses: {type: array, items: {type: string}}}}}
+        resolvers: {type: array, items: {type: string}}
+        state: {enum: [quarantined, detached]}
         started: {type: string, format: date-time}
         expires: {type: string, format: date-time}
         egress: {enum: [enforce, audit]}
-        handoff: {enum: [enforce, best-effort, audit, scan, "off"]}
+        handoff: {enum: [enforce, best-effort, audit, scan, unavailable, "off"]}
         sockets: {enum: [enforce, best-effort, audit, unavailable, "off"]}
         paused: {$ref: "#/components/schemas/Paused"}
         uid: {type: integer}

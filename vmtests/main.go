@@ -30,6 +30,7 @@ var (
 	kernels = flag.String("kernels", strings.Join(vm.Series, ","), "kernel series to boot")
 	pattern = flag.String("run", "", "run only the tests that match")
 	skipped = flag.String("skip", "", "leave out the tests that match")
+	points  = flag.String("at", "", "run the egress tests only at these points: cgroup, interface, both")
 	cmdline = flag.String("cmdline", "", "extra kernel parameters")
 	boots   = flag.Int("boots", 1, "boot each guest this many times, with one disk that lasts")
 	bench   = flag.String("bench", "", "run the benchmarks that match instead, with a clock that counts instructions")
@@ -132,14 +133,14 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	for from, to := range binaries {
 		err = errors.Join(err, os.Link(filepath.Join(built, from), filepath.Join(share, to)))
 	}
-	for name, regexp := range map[string]string{"run": *pattern, "skip": *skipped, "bench": *bench} {
+	for name, regexp := range map[string]string{"run": *pattern, "skip": *skipped, "bench": *bench, "at": *points} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(share, name), []byte(regexp), 0o644))
 	}
 	if err != nil {
 		return err
 	}
 
-	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, *cmdline))
+	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, strings.TrimSpace(*cmdline+" "+*points)))
 	fmt.Fprintln(out, "===", what)
 	start := time.Now()
 	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, CountInstructions: *bench != ""}
@@ -158,7 +159,7 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	}
 	for boot := 1; boot <= *boots && err == nil; boot++ {
 		var status int
-		opts.Script = fmt.Sprintf("SEAMWALL_TEST_BOOT=%d SEAMWALL_TEST_BIN=$PWD %s", boot, command)
+		opts.Script = fmt.Sprintf("SEAMWALL_TEST_BOOT=%d SEAMWALL_TEST_BIN=$PWD SEAMWALL_TEST_AT=$(cat at) %s", boot, command)
 		if status, err = kernel.Run(ctx, opts); err == nil && status != 0 {
 			err = errors.New("tests failed")
 		}

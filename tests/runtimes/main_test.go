@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	h.Policies = map[string]string{"web": web}
+	h.Policies = map[string]string{"web": web, "open": "{sockets: {mode: off}}"}
 	h.Main(m, fenceIn)
 }
 

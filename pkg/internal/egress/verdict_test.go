@@ -58,6 +58,7 @@ var (
 		::1 169.254.169.254 169.254.1.1 ::ffff:169.254.169.254 64:ff9b::a9fe:a9fe 2001:db8:: 2001:db8::1 2001:db8::2 fd00:ec2::254 fd00::1`)
 	somePatterns = strings.Fields(`* *.test *.a.test a.test b.a.test c.b.a.test d.test`)
 	someNames    = strings.Fields(`a.test b.a.test c.b.a.test d.test e.example`)
+	someProxies  = strings.Fields(`203.0.113.7:8443 [2001:db8::1]:443 10.0.0.1:80 a.test:443 d.test:8443`)
 	somePorts    = []uint16{1, 22, 52, 53, 54, 79, 80, 81, 442, 443, 444, 1023, 1024, 8443, 32767, 32768, 65534, 65535}
 )
 
@@ -91,6 +92,17 @@ func drawSettings(t *rapid.T, key uint32) Settings {
 	for range rapid.IntRange(0, 2).Draw(t, "denies") {
 		p.Spec.Egress.Deny = append(p.Spec.Egress.Deny, drawRule(t, true))
 	}
+	for _, s := range rapid.SliceOfN(rapid.SampledFrom(someProxies), 0, 2).Draw(t, "proxies") {
+		proxy, _ := policy.ParseDestination(s)
+		p.Spec.Egress.Proxies = append(p.Spec.Egress.Proxies, proxy)
+	}
+	if rapid.Bool().Draw(t, "lists callers") {
+		p.Spec.Ingress.From = []netip.Prefix{}
+		for _, s := range rapid.SliceOfN(rapid.SampledFrom(somePrefixes), 0, 3).Draw(t, "callers") {
+			caller, _ := policy.ParseDestination(s)
+			p.Spec.Ingress.From = append(p.Spec.Ingress.From, caller.Prefix)
+		}
+	}
 	ev, err := policy.NewEvaluator(p, []netip.Addr{netip.MustParseAddr(rapid.SampledFrom(someAddrs).Draw(t, "resolver"))})
 	if err != nil {
 		t.Fatal(err)
@@ -102,7 +114,7 @@ func drawSettings(t *rapid.T, key uint32) Settings {
 // flow passes if it would under any of them, and in the easiest way.
 func expected(ev *policy.Evaluator, names []string, flow policy.Flow) kernel.Verdict {
 	gravity := []event.Reason{event.ReasonNotAllowed, event.ReasonQUIC, event.ReasonPrivateAddress, event.ReasonDenyRule}
-	want := kernel.Verdict{Reason: ev.Check(flow).Reason}
+	want := kernel.Verdict{Reason: ev.Check(flow).Reason, Checks: checksOf(ev.Check(flow))}
 	if want.Reason != event.ReasonNotAllowed {
 		return want
 	}
@@ -166,6 +178,12 @@ func TestKernelAgreesWithEvaluator(t *testing.T) {
 			if addr.IsUnspecified() { // the kernel sends to loopback instead
 				names = resolved[map[bool]netip.Addr{true: netip.MustParseAddr("127.0.0.1"), false: netip.IPv6Loopback()}[addr.Is4()]]
 			}
+			got, err := k.Judge(key, kernel.Peer{AddrPort: netip.AddrPortFrom(addr, 0), Protocol: kernel.Callers})
+			caller := netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
+			if want := g.current.Load().Evaluator.CheckCallers(caller).Reason; !addr.IsUnspecified() && (got.Reason != want || err != nil) {
+				t.Fatalf("the caller %s: the kernel says %v (%v), the evaluator %v", addr, got, err, want)
+			}
+			seen[fmt.Sprint(got)]++
 			for _, port := range append(somePorts, 0, rapid.Uint16().Draw(t, "port")) {
 				for number, protocol := range map[uint8]policy.Protocol{unix.IPPROTO_TCP: policy.TCP, unix.IPPROTO_UDP: policy.UDP, unix.IPPROTO_SCTP: "sctp"} {
 					got, err := k.Judge(key, kernel.Peer{AddrPort: netip.AddrPortFrom(addr, port), Protocol: number})
@@ -178,7 +196,7 @@ func TestKernelAgreesWithEvaluator(t *testing.T) {
 		}
 	})
 	// Every reason that the verdict can give, and each way to check a name.
-	if t.Log(seen); len(seen) < 12 && !testing.Short() {
+	if t.Log(seen); len(seen) < 16 && !testing.Short() {
 		t.Error("the generator misses some verdicts")
 	}
 	if memos, err := k.Memos(); len(memos) > 0 || err != nil {

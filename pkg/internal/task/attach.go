@@ -157,7 +157,7 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		}
 		// The node's loopback is not the task's, where it could answer its own questions.
 		if err == nil && hasNodes && len(next.Attached.Links)+len(next.Attached.Namespaces) > 0 {
-			next.DNS.Servers = slices.DeleteFunc(slices.Clone(next.DNS.Servers), netip.Addr.IsLoopback)
+			next.DNS.Servers = slices.DeleteFunc(slices.Clone(next.DNS.Servers), func(a netip.Addr) bool { return a.IsLoopback() || a.IsUnspecified() })
 		}
 	}
 	if err == nil {

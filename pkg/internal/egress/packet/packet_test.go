@@ -29,3 +29,22 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func FuzzFrame(f *testing.F) {
+	p := Packet{From: netip.MustParseAddrPort("198.51.100.1:1"), To: netip.MustParseAddrPort("203.0.113.1:7"), Protocol: unix.IPPROTO_UDP, Payload: []byte("odd")}
+	f.Add(append(Hardware{1, 2, 3}.Frame(p.Marshal()), make([]byte, 15)...))
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		hardware, ip := Unframe(frame)
+		p, ok := Parse(ip)
+		if !ok {
+			return
+		}
+		again, rebuilt := Unframe(hardware.Reversed().Reversed().Frame(p.Marshal()))
+		if same, _ := Parse(rebuilt); again != hardware || !reflect.DeepEqual(same, p) {
+			t.Fatalf("%+v came back as %+v", p, same)
+		}
+		if refusal := p.Unreachable(ip); p.From.Addr().Is4() && checksum(refusal[ip4Header:]) != 0 {
+			t.Fatal("the error's checksum is wrong")
+		}
+	})
+}

@@ -46,6 +46,7 @@ func (c *container) resolvers() (servers []netip.Addr, search []string) {
 	}
 	// On any other address of its loopback, the container could listen itself.
 	return slices.DeleteFunc(config.Servers, func(a netip.Addr) bool {
+		a = a.Unmap().WithZone("")
 		return (a.IsLoopback() || a.IsUnspecified()) && (!embedded || a != dockersResolver)
 	}), config.Search
 }
