@@ -23,7 +23,7 @@ struct flow {
 	__u32 sent;	      // since the last flush
 	__u32 received;
 	__u32 flushed_at;
-	__u32 hello_end; // the daemon sends the bytes before this sequence number
+	__u32 hello_end; // the daemon sends the bytes before this sequence number; until the approval, the first
 	union {
 		__u32 own_mark;	 // the socket's, while ours steers it
 		__u32 inner_end; // the interface that it leaves by, while it is FLOW_LINKED
@@ -161,6 +161,7 @@ static __always_inline bool add_hello(struct flow *flow, const struct hello_key 
 	if (!usage || usage->hellos >= 2 * HELLO_QUOTA || bpf_map_update_elem(&hellos, key, &hello, BPF_ANY))
 		return false;
 	__sync_fetch_and_add(&usage->hellos, 1);
+	flow->hello_end = first_seq;
 	flow->scope = key->scope;
 	return true;
 }
@@ -180,6 +181,9 @@ static __always_inline void adopt_approval(struct flow *flow, const struct hello
 	struct hello *hello = bpf_map_lookup_elem(&hellos, key);
 
 	if (!hello || hello->cookie != cookie || !hello->reason)
+		return;
+	// It may be for an earlier connection with the same ends. An earlier release's flows have no number yet.
+	if (flow->hello_end && flow->hello_end != hello->first_seq)
 		return;
 	flush(flow);
 	// Before the state, as another CPU may be judging the task's next segment.

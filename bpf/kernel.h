@@ -9,6 +9,12 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct sk_buff {
+	__u8 ip_summed : 2;
+	__u32 csum;
+	__u16 mac_header;
+};
+
 typedef struct {
 	__u32 val;
 } kuid_t;

@@ -46,10 +46,12 @@ int sw_from_task(struct __sk_buff *skb)
 		follow_daemon(task, &f);
 		return PASS;
 	}
+	if (rewrites_headers(skb, &f))
+		return verdict_on(refuse_frame(task->key, &f.to, 0, f.refusal ?: REASON_PROTOCOL, 0));
 	if (f.refusal)
 		return judge_control(skb, task->key, &f);
 	if (is_dhcp_request(link, &f) && speaks_for_itself(task->key, &f.from.addr))
-		return verdict_on(!charge(task->key, f.payload) || audited(task));
+		return judge_dhcp(task->key, &f);
 	return send_out(skb, task, &f);
 }
 

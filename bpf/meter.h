@@ -10,6 +10,8 @@ enum meter {
 	METER_FRAMES,  // for the daemon to judge
 	METER_NOTICES, // for the daemon to end a refused flow
 	METER_CALLERS,
+	METER_DHCP,
+	METER_DISCOVERY, // ARP too
 	METERS = 6, // with room for more
 };
 

@@ -14,6 +14,8 @@
 #define CLOSING_IDLE 600
 #define OPEN_IDLE (5 * 24 * 3600)
 
+#define HOLD 2 // at least one whole second, which is as long as the daemon trusts what it has looked up
+
 struct conn_key {
 	__u32 task;
 	struct peer local;
@@ -27,6 +29,7 @@ struct conn {
 	__u64 cookie; // of the socket that opened it, across a veth
 	__u32 first_seq;
 	__u32 seen_at; // by the sweep, which saves each frame a look at the clock
+	__u32 held_until; // see is_held
 	__u32 fin_end[2]; // by side
 	__u8 fin_sent[2];
 	__u8 fin_acked[2];
@@ -60,8 +63,17 @@ static __always_inline void unsteer(const struct conn_key *key, struct conn *con
 {
 	struct hello_key hello = hello_of(key);
 
-	if (conn->flow.scope)
+	if (conn->flow.scope) {
+		conn->held_until = coarse_seconds() + HOLD;
 		remove_hello(&conn->flow, &hello);
+	}
+}
+
+// Whether the daemon may still be sending bytes of this connection. Until it
+// cannot be, no other may have the same ends, or it could begin with them.
+static __always_inline bool is_held(const struct conn *conn)
+{
+	return conn->flow.scope || (conn->held_until && (__s32)(conn->held_until - coarse_seconds()) > 0);
 }
 
 // The entry stays a while, so that what is still in flight is not counted anew.
@@ -153,14 +165,23 @@ static __always_inline void follow(const struct task *task, const struct conn_ke
 	if (!conn->fin_sent[!side] || !(f->flags & ACK) || f->ack != conn->fin_end[!side])
 		return;
 	conn->fin_acked[!side] = 1;
+	if (!conn->fin_acked[side])
+		return;
 	// In audit mode the daemon may have yet to read the hello.
-	if (conn->fin_acked[side] && !(conn->flow.scope && audited(task)))
+	if (conn->flow.scope && !audited(task))
+		cut(key, conn);
+	if (!is_held(conn))
 		forget(key, conn);
+}
+
+static __always_inline bool is_closed(const struct conn *conn)
+{
+	return conn->fin_acked[TASK_SIDE] && conn->fin_acked[PEER_SIDE];
 }
 
 static __always_inline bool is_over(const struct conn *conn)
 {
-	return conn->flow.state == FLOW_CUT || conn->reset || (conn->fin_acked[TASK_SIDE] && conn->fin_acked[PEER_SIDE]);
+	return conn->flow.state == FLOW_CUT || conn->reset || is_closed(conn);
 }
 
 static __always_inline __u32 idle_limit(const struct conn_key *key, const struct conn *conn)
@@ -183,8 +204,11 @@ static long sweep_conn(void *map, struct conn_key *key, struct conn *conn, __u32
 		conn->seen = 0;
 		conn->seen_at = *now;
 	}
-	if (!find_task(own.task) || (__s32)(*now - conn->seen_at) > (__s32)idle_limit(&own, conn)) {
-		forget(&own, conn);
+	if (!find_task(own.task) || (is_closed(conn) && !is_held(conn)) || (__s32)(*now - conn->seen_at) > (__s32)idle_limit(&own, conn)) {
+		if (conn->flow.scope && find_task(own.task)) // the next sweep will find it no longer held
+			cut(&own, conn);
+		else
+			forget(&own, conn);
 		return 0;
 	}
 	if (conn->flow.state == FLOW_CHECKING && is_over(conn))

@@ -22,6 +22,7 @@
 #define ICMP6_LISTENER_REPORT_2 143
 #define ICMP_HEADER 8
 
+#define LARGEST_DHCP 576
 #define LARGEST_REPORT 512
 #define LARGEST_ERROR (ETH_HLEN + 1280)
 
@@ -47,7 +48,7 @@ static __always_inline bool speaks_for_itself(__u32 task, const struct addr *a)
 
 static __always_inline bool is_dhcp_request(const struct link *link, const struct frame *f)
 {
-	if (f->to.protocol != IPPROTO_UDP)
+	if (f->to.protocol != IPPROTO_UDP || f->payload > LARGEST_DHCP)
 		return false;
 	if (f->type == ETH_P_IPV6)
 		return f->to.port == DHCP6_SERVER_PORT && f->from.port == DHCP6_CLIENT_PORT && is_link_group(&f->to.addr) && f->to_many;
@@ -55,6 +56,24 @@ static __always_inline bool is_dhcp_request(const struct link *link, const struc
 	__be32 to = f->to.addr.words[3];
 
 	return f->to.port == DHCP_SERVER_PORT && f->from.port == DHCP_CLIENT_PORT && (to == ~0U ? f->to_many : to && to == link->dhcp_server);
+}
+
+// These frames have room for bytes of the task's choosing, so they get a trickle.
+static __always_inline __u8 meter_control(__u32 task, enum meter meter)
+{
+	__u64 cost = meter == METER_DISCOVERY ? SECOND / 50 : SECOND;
+
+	return within_share(task, meter, cost, meter == METER_DISCOVERY ? 5 * SECOND : 20 * SECOND) ? REASON_NONE : REASON_QUOTA;
+}
+
+__noinline int judge_dhcp(__u32 task, const struct frame *f)
+{
+	if (!f)
+		return DROP;
+
+	__u8 reason = meter_control(task, METER_DHCP) ?: charge(task, f->payload);
+
+	return verdict_on(!reason || refuse_frame(task, &f->to, 0, reason, 0));
 }
 
 static __always_inline __u8 judge_arp(struct __sk_buff *skb, __u32 task, struct peer *shown)
@@ -138,11 +157,11 @@ __noinline int judge_control(struct __sk_buff *skb, __u32 key, const struct fram
 	bool icmp = f->type == ETH_P_IP && f->to.protocol == IPPROTO_ICMP;
 
 	if (f->type == ETH_P_ARP)
-		reason = judge_arp(skb, key, &shown);
+		reason = judge_arp(skb, key, &shown) ?: meter_control(key, METER_DISCOVERY);
 	else if (is_listener_report(skb, f))
-		reason = REASON_NONE;
+		reason = meter_control(key, METER_DISCOVERY);
 	else if (icmp6 && (type == ICMP6_ROUTER_SOLICITATION || type == ICMP6_NEIGHBOUR_SOLICITATION || type == ICMP6_NEIGHBOUR_ADVERTISEMENT))
-		reason = judge_discovery(skb, key, f, type);
+		reason = judge_discovery(skb, key, f, type) ?: meter_control(key, METER_DISCOVERY);
 	else if ((icmp && type == ICMP_UNREACHABLE) || (icmp6 && (type == ICMP6_UNREACHABLE || type == ICMP6_TOO_BIG)))
 		reason = judge_error(skb, task, f);
 

@@ -136,3 +136,29 @@ __noinline int read_frame(struct __sk_buff *skb, struct frame *f)
 	f->refusal = REASON_NONE;
 	return 0;
 }
+
+#define CHECKSUM_PARTIAL 3
+
+// A task can leave a checksum for the node to fill in, at any place that it likes.
+// Returns whether that would change what the frame was judged by.
+__noinline int rewrites_headers(struct __sk_buff *ctx, const struct frame *f)
+{
+	struct sk_buff *skb = (void *)ctx;
+	union {
+		__u32 word;
+		__u16 start_and_offset[2];
+	} csum = { BPF_CORE_READ(skb, csum) };
+	__u32 at = csum.start_and_offset[0] + csum.start_and_offset[1] - BPF_CORE_READ(skb, mac_header);
+
+	if (!f)
+		return true;
+
+	__u32 own_field = f->to.protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check) : f->to.protocol == IPPROTO_UDP ? 6 : 2;
+
+	if (f->transport && at == f->transport + own_field)
+		return false;
+	// A tunnel's is inside its payload.
+	if (!f->refusal && at < ctx->len && at >= ctx->len - f->payload && ctx->len > PADDED)
+		return false;
+	return BPF_CORE_READ_BITFIELD_PROBED(skb, ip_summed) == CHECKSUM_PARTIAL;
+}

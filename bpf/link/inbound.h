@@ -16,6 +16,7 @@ __noinline int admit_caller(struct __sk_buff *skb, const struct conn_key *which,
 	struct conn_key key = *which;
 	struct conn *conn = draft(f, 0);
 	bool tcp = f->to.protocol == IPPROTO_TCP;
+	bool for_dhcp_server = f->to.port == DHCP_SERVER_PORT || f->to.port == DHCP6_SERVER_PORT;
 	struct peer logged = { f->from.addr, tcp ? f->to.port : f->from.port, f->to.protocol };
 	struct verdict verdict = { .reason = judge_caller(task->ruleset, &f->from.addr) };
 
@@ -23,7 +24,7 @@ __noinline int admit_caller(struct __sk_buff *skb, const struct conn_key *which,
 		return DROP;
 	// A neighbour on a bridge could send it here under an address that its own policy allows.
 	if (source_of(key.task, &f->to.addr) != SOURCE_OWN)
-		return verdict_on(audited(task) || (!tcp && (f->to_many || is_link_local(&f->to.addr))));
+		return verdict_on(audited(task) || (!tcp && !for_dhcp_server && (f->to_many || is_link_local(&f->to.addr))));
 	if ((tcp && !opens(f)) || (!tcp && f->from.port == DNS_PORT))
 		return PASS; // whatever the task makes of it is judged
 	if (!has_room(key.task, CALLER_QUOTA))
@@ -70,7 +71,7 @@ static __always_inline int let_in(struct __sk_buff *skb, struct link *link, stru
 			link->dhcp_server = f->from.addr.words[3];
 		return PASS;
 	}
-	if (conn && opens(f) && (is_over(conn) || (conn->flow.state == FLOW_INBOUND && conn->first_seq != f->seq + 1))) {
+	if (conn && opens(f) && !is_held(conn) && (is_over(conn) || (conn->flow.state == FLOW_INBOUND && conn->first_seq != f->seq + 1))) {
 		forget(&key, conn);
 		conn = NULL;
 	}

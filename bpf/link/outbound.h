@@ -135,6 +135,10 @@ static __always_inline int send_out(struct __sk_buff *skb, struct task *task, co
 	int verdict;
 
 	if (!conn || starts_afresh(conn, f)) {
+		if (conn && is_held(conn) && !audited(task)) { // TCP tries again
+			cut(&key, conn);
+			return DROP;
+		}
 		// A cut UDP flow keeps its entry while it is refused, or its peer would pass for a caller.
 		if (conn && (f->to.protocol == IPPROTO_TCP || audited(task) || still_allowed(&conn->flow, task->ruleset)))
 			forget(&key, conn);
@@ -170,7 +174,7 @@ static __always_inline int send_out(struct __sk_buff *skb, struct task *task, co
 	}
 	if (!(f->flags & RST))
 		follow(task, &key, conn, f, TASK_SIDE);
-	else if (conn->flow.scope || conn->flow.state == FLOW_CUT)
+	else if (is_held(conn) || conn->flow.state == FLOW_CUT)
 		conn->reset = 1;
 	else
 		forget(&key, conn);

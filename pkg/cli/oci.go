@@ -11,7 +11,7 @@ import (
 
 func hookCommand() *cli.Command {
 	return &cli.Command{
-		Name: oci.HookCommand, Usage: "enforce the policy that a container's seamwall.dev/policy names, as its runtime's createRuntime hook",
+		Name: oci.HookCommand, Usage: "enforce the policy that a container's seamwall.dev/policy annotation names, as its runtime's createRuntime hook",
 		Flags: []cli.Flag{stateDirFlag()}, Before: wantArgs(0, 0),
 		Action: func(c *cli.Context) error {
 			if term.IsTerminal(0) {

@@ -1,6 +1,7 @@
 package bed
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -85,7 +86,8 @@ func (b *Bed) serveWeb() error {
 
 func (b *Bed) listen(port int) (l net.Listener, err error) {
 	err = b.InFar(func() error {
-		l, err = net.Listen("tcp", At("::", port))
+		// With no keep-alive, one test's connections are silent in the next.
+		l, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", At("::", port))
 		return err
 	})
 	return l, err

@@ -369,7 +369,7 @@ func TestChildCgroupChangesNoVerdict(t *testing.T) {
 }
 
 func TestNestedNamespacesChangeNoVerdict(t *testing.T) {
-	result, task := h.Shared.Exec(t, "{egress: {allow: ok.test}}", "unshare -UrC sh -c 'curl -sS https://ok.test/ && curl -sS https://"+bed.V4.Other+"'")
+	result, task := h.Shared.Exec(t, "{egress: {allow: ok.test}}", "unshare -UC sh -c 'curl -sS https://ok.test/ && curl -sS https://"+bed.V4.Other+"'")
 	result.Want(t, 7, "hello from ok.test")
 	task.WantEvent(t, "egress denied not-allowed "+bed.V4.Other)
 }

@@ -1,15 +1,19 @@
 package egress
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/policy"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
 )
@@ -83,6 +87,8 @@ func TestDetachCutsOffUntilReleased(t *testing.T) {
 	h.Shared.Start(t).Call(t, "tasks", "--all").Want(t, 0, task.ID, "detached")
 	wantErrno(t, tryEcho(task, "tcp", okAt7), unix.EPERM)
 
+	h.Shared.Call(t, "attach", "--task", task.ID, "--policy", h.PolicyFile(t, "{}"), "--cgroup", h.NewCgroup(t)).Want(t, 1, "a detached task named")
+
 	// Another task can take it over, and the first then has no say.
 	first := task.ID
 	task.Logged = h.Shared.Attach(t, reaching(otherAt7), task.Flags()...)
@@ -123,6 +129,30 @@ func TestQuarantine(t *testing.T) {
 	h.Shared.Call(t, "quarantine", "--lift", task.ID).Want(t, 0)
 	h.Must(t, tryEcho(task, "tcp", okAt7))
 	h.Shared.Call(t, "quarantine", "nobody").Want(t, 1, "no task named")
+}
+
+func TestQuarantinedTaskCanBeThawedAfterADetach(t *testing.T) {
+	h.OnlyAt(t, h.AtBoth)
+	task := attached(t, h.Shared, "")
+	h.Shared.Call(t, "quarantine", task.ID).Want(t, 0)
+	h.Shared.Call(t, "detach", task.ID).Want(t, 0)
+	h.Shared.Call(t, append([]string{"attach", "--task", task.ID, "--policy", h.PolicyFile(t, reaching(okAt7))}, task.Flags()...)...).Want(t, 0, "still frozen")
+	h.Shared.Call(t, "quarantine", "--lift", task.ID).Want(t, 0)
+	h.Must(t, tryEcho(task, "tcp", okAt7))
+}
+
+func TestAttachRacesWithAnEnd(t *testing.T) {
+	h.OnlyAt(t, h.AtInterface)
+	spec := client.AttachSpec{Policy: policy.New("p"), Interfaces: []string{h.NewVeth(t, false).Link}}
+	ctx, cancel := context.WithTimeout(t.Context(), h.Patience)
+	defer cancel()
+	var ends sync.WaitGroup
+	for range h.Size(5, 40, 1000) {
+		ends.Go(func() { _, _ = h.Shared.EndTask(ctx, "racer") }) // it may be too early
+		_, err := h.Shared.Client.Attach(ctx, "racer", spec)
+		h.Must(t, err)
+	}
+	ends.Wait()
 }
 
 func TestTTLEndsAnAttachedTask(t *testing.T) {

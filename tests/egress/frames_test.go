@@ -47,10 +47,9 @@ func datagram(port uint16, text string) []byte {
 	return append(big.AppendUint32(big.AppendUint16([]byte{0x80, 0}, port), uint32(8+len(text))<<16), text...)
 }
 
-// frameSender sends whole frames from a task's namespace, as root in a sandbox can.
-func frameSender(t *testing.T, task *h.Task, to net.HardwareAddr) func(etherType uint16, body []byte) {
+// packetSocket is for whole frames from a task's namespace, as root in a sandbox can send.
+func packetSocket(t *testing.T, task *h.Task) (fd int) {
 	t.Helper()
-	var fd int
 	h.Must(t, task.Do(func() error {
 		link, err := net.InterfaceByName("eth0")
 		if err != nil {
@@ -60,6 +59,12 @@ func frameSender(t *testing.T, task *h.Task, to net.HardwareAddr) func(etherType
 		return errors.Join(err, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link.Index}))
 	}))
 	t.Cleanup(func() { _ = unix.Close(fd) })
+	return fd
+}
+
+func frameSender(t *testing.T, task *h.Task, to net.HardwareAddr) func(etherType uint16, body []byte) {
+	t.Helper()
+	fd := packetSocket(t, task)
 	return func(etherType uint16, body []byte) {
 		_, err := unix.Write(fd, slices.Concat(big.AppendUint16(slices.Concat(to, task.Hardware()), etherType), body))
 		h.Must(t, err)
@@ -131,6 +136,64 @@ func TestMadeUpFramesAreJudged(t *testing.T) {
 			h.Eventually(t, func() error { return h.Unless(neighbour.Saw("control"), "the control did not arrive") })
 		}
 	})
+}
+
+// A virtual machine asks for the same through its virtio header.
+func TestChecksumCannotBeWrittenOverAHeader(t *testing.T) {
+	h.OnlyAt(t, h.AtInterface)
+	eachFamily(t, func(t *testing.T, f bed.Family) {
+		task, neighbour, _ := onBridge(t, reaching(at(f.OK, bed.EchoPort)))
+		fd := packetSocket(t, task)
+		h.Must(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1))
+		for text, offset := range map[string]uint16{"over the port": 2, "in its place": 6} {
+			etherType, body := packet{task.Address(f), f.OK, unix.IPPROTO_UDP, 0}.with(datagram(7, text))
+			virtio := native.AppendUint16(native.AppendUint16([]byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, 0, 0, 0, 0, 0}, uint16(14+len(body)-8-len(text))), offset)
+			_, err := unix.Write(fd, slices.Concat[[]byte](virtio, []byte{2, 9, 9, 9, 9, 9}, task.Hardware(), big.AppendUint16(nil, etherType), body))
+			h.Must(t, err)
+		}
+		task.WantEvent(t, "egress denied protocol 7 udp")
+		if h.Eventually(t, func() error { return h.Unless(neighbour.Saw("in its place"), "the control did not arrive") }); neighbour.Saw("over the port") {
+			t.Error("the frame arrived")
+		}
+	})
+}
+
+// Or what the daemon is still sending for the first could open the second.
+func TestCheckedConnectionsEndsAreNotReusedAtOnce(t *testing.T) {
+	h.OnlyAt(t, h.AtInterface)
+	task, neighbour, send := onBridge(t, "{egress: {allow: ok.test}}")
+	conn := dial(t, task, "tcp", at(resolve(t, task, bed.V4, "ok.test"), 443))
+	syn := func() {
+		ports := big.AppendUint16(big.AppendUint16(nil, uint16(conn.LocalAddr().(*net.TCPAddr).Port)), 443)
+		send(packet{task.Address(bed.V4), bed.V4.OK, unix.IPPROTO_TCP, 0}.with(ports, []byte("anew\x00\x00\x00\x00\x50\x02\x01\x00\x00\x00\x00\x00")))
+	}
+	if syn(); neighbour.Saw("anew") {
+		t.Error("the SYN passed")
+	}
+	h.Eventually(t, func() error {
+		syn()
+		return h.Unless(neighbour.Saw("anew"), "it never passes")
+	})
+}
+
+func TestDHCPIsNoWayToANeighbour(t *testing.T) {
+	h.OnlyAt(t, h.AtInterface)
+	task, bystander, _ := onBridge(t, "")
+	neighbour, _, _ := onBridge(t, "")
+	inside, send := h.WatchLink(t, neighbour.Do, "eth0"), frameSender(t, task, net.HardwareAddr{255, 255, 255, 255, 255, 255})
+	request := func(text string) {
+		body := datagram(67, text)
+		big.PutUint16(body, 68)
+		send(packet{"0.0.0.0", "255.255.255.255", unix.IPPROTO_UDP, 0}.with(body))
+	}
+	request(fmt.Sprintf("%600s", "long"))
+	for i := range 200 {
+		request(fmt.Sprint("request ", i, "."))
+	}
+	task.WantEvent(t, "limit denied quota 67")
+	if !bystander.Saw("request 0.") || bystander.Saw("long") || inside.Saw("request") {
+		t.Error("the wrong requests arrived")
+	}
 }
 
 // With nothing allowed, whatever arrives of a task's own making is one of the few that a link needs.

@@ -67,7 +67,7 @@ func tunnel(t *testing.T, task *h.Task, proxy, target string) net.Conn {
 	conn := dial(t, task, "tcp", proxy)
 	h.Must(t, conn.SetDeadline(time.Now().Add(h.Patience/3)))
 	fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", target)
-	response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect})
+	response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // the body is the tunnel
 	if h.Must(t, err); response.StatusCode != http.StatusOK {
 		t.Fatal(response.Status)
 	}
@@ -120,4 +120,23 @@ func TestAuditReportsWhatAProxyIsAsked(t *testing.T) {
 	task := h.Shared.Task(t, fmt.Sprintf("{mode: audit, egress: {proxies: %q}}", proxy))
 	h.Must(t, get(secure(tunnel(t, task, proxy, "other.test:443"), "other.test"), "other.test"))
 	task.WantEvent(t, "egress audited not-allowed other.test 443")
+}
+
+func TestUploadThroughAProxyOutlastsALoss(t *testing.T) {
+	proxy, _ := startProxy(t, bed.V4)
+	conn, far := dial(t, h.Shared.Task(t, fmt.Sprintf(proxied, "ok.test", proxy)), "tcp", proxy), h.Watch(t)
+	write := func(text, arrives string) {
+		_, err := io.WriteString(conn, text)
+		h.Must(t, err)
+		h.Eventually(t, func() error { return h.Unless(far.Saw(arrives), arrives+" was not sent") })
+	}
+	write("POST http://ok.test/ HTTP/1.1\r\nHost: ok.test\r\nContent-Length: 5\r\n\r\n", "POST")
+	t.Run("lost", func(t *testing.T) {
+		nft(t, h.Bed.InFar, "chain in { type filter hook input priority 0; tcp dport %d drop; }", proxyPort)
+		write("helloGET ht", "hello") // it ends inside the next request
+	})
+	h.Must(t, conn.SetDeadline(time.Now().Add(h.Patience/3)))
+	if answer, err := io.ReadAll(conn); !strings.Contains(string(answer), "got 5 bytes") {
+		t.Errorf("got %q, %v", answer, err)
+	}
 }

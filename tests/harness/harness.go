@@ -37,11 +37,11 @@ var (
 	Home string
 )
 
-// Policies, if set before Main, has the specs that the shared daemon knows by name.
+// Policies has the specs that the shared daemon knows by name. Set it before Main.
 var Policies map[string]string
 
 // Main is a TestMain. It runs no test unless the checks pass.
-func Main(m interface{ Run() int }, checks ...func() error) {
+func Main(m *testing.M, checks ...func() error) {
 	bed.Enter()
 	status, err := run(m, checks)
 	if err != nil {
@@ -51,7 +51,7 @@ func Main(m interface{ Run() int }, checks ...func() error) {
 	os.Exit(status)
 }
 
-func run(m interface{ Run() int }, checks []func() error) (status int, err error) {
+func run(m *testing.M, checks []func() error) (status int, err error) {
 	if Bed, err = bed.New(); err != nil {
 		return 0, err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/tests/bed"
@@ -38,20 +40,32 @@ func OnlyAt(t testing.TB, points ...Point) {
 	}
 }
 
-// AtEveryPoint is Main that runs the tests once for each point in $SEAMWALL_TEST_AT, or else for all.
+const pointVariable = "SEAMWALL_TEST_AT"
+
+// AtEveryPoint is Main for each point in $SEAMWALL_TEST_AT, or else for all, each in a bed of its own.
 func AtEveryPoint(m *testing.M) {
-	Main(eachPoint{m})
-}
-
-type eachPoint struct{ *testing.M }
-
-func (m eachPoint) Run() (status int) {
-	for point := range strings.SplitSeq(cmp.Or(os.Getenv("SEAMWALL_TEST_AT"), "cgroup,interface,both"), ",") {
-		fmt.Println("at the", point)
-		At = Point(point)
-		status |= m.M.Run()
+	points := strings.Split(cmp.Or(os.Getenv(pointVariable), "cgroup,interface,both"), ",")
+	if At = Point(points[0]); len(points) == 1 && slices.Contains([]Point{AtCgroup, AtInterface, AtBoth}, At) {
+		Main(m)
+	} else if len(points) == 1 {
+		log.Fatalf("unknown point %q (valid: cgroup, interface, both)", At)
 	}
-	return status
+	var runs errgroup.Group
+	if slices.Contains(os.Args, "-test.short") { // a guest has one core
+		runs.SetLimit(1)
+	}
+	for _, point := range points {
+		runs.Go(func() error {
+			again := exec.Command("/proc/self/exe", os.Args[1:]...)
+			again.Env = append(os.Environ(), pointVariable+"="+point)
+			output, err := again.CombinedOutput()
+			fmt.Printf("at the %s:\n%s", point, output)
+			return err
+		})
+	}
+	if runs.Wait() != nil {
+		os.Exit(1)
+	}
 }
 
 // CgroupMount returns where cgroup v2 is.

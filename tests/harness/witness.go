@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/tests/bed"
 )
 
 // A Witness sees every packet that arrives at the far end, below its firewall
@@ -55,7 +57,9 @@ func (w *Witness) any(match func(packet []byte) bool) bool {
 			break
 		}
 		Must(w.t, err)
-		w.packets = append(w.packets, bytes.Clone(buffer[:n]))
+		if !isNodesError(buffer[:n]) {
+			w.packets = append(w.packets, bytes.Clone(buffer[:n]))
+		}
 	}
 	if stats, err := unix.GetsockoptTpacketStats(w.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil || stats.Drops > 0 {
 		w.t.Fatalf("the witness missed packets: %v %v", stats, err)
@@ -88,4 +92,12 @@ func (w *Witness) SawTo(address string, port int) bool {
 		}
 		return bytes.Equal(to, want) && (port == 0 || len(rest) >= 4 && int(binary.BigEndian.Uint16(rest[2:])) == port)
 	})
+}
+
+// isNodesError is true of what the near namespace says when a server writes to an earlier test's sandbox.
+func isNodesError(packet []byte) bool {
+	if len(packet) > 40 && packet[0]>>4 == 6 {
+		return packet[6] == unix.IPPROTO_ICMPV6 && packet[40] == 1 && net.IP(packet[8:24]).String() == bed.V6.Node
+	}
+	return len(packet) > 20 && packet[0] == 0x45 && packet[9] == unix.IPPROTO_ICMP && packet[20] == 3 && net.IP(packet[12:16]).String() == bed.V4.Node
 }

@@ -45,8 +45,8 @@ func newPodman(t *testing.T) engine {
 	hook, err := os.ReadFile("../../deploy/oci/seamwall.json")
 	ours := strings.NewReplacer("/usr/local/bin", h.Public, `"oci-hook"`, `"oci-hook", "--state-dir=`+h.Shared.State+`"`).Replace(string(hook))
 	h.Must(t, err, os.Mkdir(dir+"/hooks", 0o755), os.WriteFile(dir+"/hooks/seamwall.json", []byte(ours), 0o644),
-		os.WriteFile(dir+"/containers.conf", []byte("[containers]\ndefault_ulimits = []\n"), 0o644))
-	e := engine(fmt.Sprintf("env CONTAINERS_CONF=%s/containers.conf podman --root %[1]s/root --runroot %[1]s/run --tmpdir %[1]s/tmp --hooks-dir %[1]s/hooks "+
+		os.WriteFile(dir+"/containers.conf", fmt.Appendf(nil, "[containers]\ndefault_ulimits = []\n[engine]\nhooks_dir = [%q]\n", dir+"/hooks"), 0o644))
+	e := engine(fmt.Sprintf("env CONTAINERS_CONF=%s/containers.conf podman --root %[1]s/root --runroot %[1]s/run --tmpdir %[1]s/tmp "+
 		"--network-config-dir %[1]s/networks --network-backend netavark --storage-driver vfs --runtime runc --cgroup-manager cgroupfs --events-backend none", dir))
 	e.prepare(t, 0)
 	return e
@@ -56,6 +56,27 @@ func underPodman(t *testing.T, id, work, script string) h.Result {
 	parent := cgroupParent(t)
 	return newPodman(t).call(t, "run --rm -i --cgroup-parent %s --network box --annotation seamwall.dev/policy=web --annotation seamwall.dev/task=%s -v %s:/work -w /work box sh -e <%s",
 		parent, id, work, scriptFile(t, script))
+}
+
+func TestPodmanRestartsAContainerEnforced(t *testing.T) {
+	onHost(t)
+	podman, work, far := newPodman(t), workFolder(t), h.Watch(t)
+	podman.call(t, "run -d --stop-timeout 0 --restart on-failure --cgroup-parent %s --network box --annotation seamwall.dev/policy=web -v %s:/work box sh -c '%s'", cgroupParent(t), work,
+		"test -e /work/first || { : >/work/first; exit 1; }; probe try "+echoAtOther+" "+echoAtOK+" >/work/second").Want(t, 0)
+	h.Eventually(t, func() error {
+		printed, _ := os.ReadFile(work + "/second")
+		return h.Unless(strings.Contains(string(printed), "reached "+echoAtOK), string(printed))
+	})
+	if far.SawTo(bed.V4.Other, 0) {
+		t.Error("a refused packet arrived")
+	}
+}
+
+func onHost(t *testing.T) {
+	t.Helper()
+	if inGuest {
+		t.Skip("the engines are tested on the host")
+	}
 }
 
 // newDocker has the wrapper as its default runtime.
@@ -91,9 +112,7 @@ func underDocker(t *testing.T, id, work, script string) h.Result {
 }
 
 func TestDockerInDailyUse(t *testing.T) {
-	if inGuest {
-		t.Skip("Docker runs on the host")
-	}
+	onHost(t)
 	docker, far := newDocker(t), h.Watch(t)
 	id := docker.call(t, "run -d --name kept --network box --annotation seamwall.dev/policy=web --stop-timeout 0 box sleep 600").Want(t, 0).Stdout[:12]
 	wantEnforced := func() {
@@ -115,6 +134,9 @@ func TestDockerInDailyUse(t *testing.T) {
 	}
 	h.Shared.Kill(t)
 	docker.call(t, "run --rm --network box --label seamwall.dev/policy=web box probe try %s", echoAtOther).Want(t, 125, "cannot be enforced")
+	h.Shared.Call(t, "pause", "--task", id, "--for", "1m", "--reason", "the daemon is down").Want(t, 0)
+	docker.call(t, "exec kept probe try dns://twin.test").Want(t, 0, "reached")
+	h.Shared.Call(t, "resume").Want(t, 0)
 	h.Shared.Start(t)
 	wantEnforced()
 

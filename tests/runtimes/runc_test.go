@@ -71,7 +71,12 @@ func TestContainerIsEnforcedFromItsFirstInstruction(t *testing.T) {
 			t.Fatal("a refused packet arrived")
 		}
 	}
-	// Its link is released in time, so that a container with no policy can have it.
+	// Its link is released in time, even across a crash, so that a container with no policy can have it.
+	h.Eventually(t, func() error {
+		return h.Unless(!strings.Contains(h.Shared.Call(t, "tasks").Stdout, b.id), "it has not ended")
+	})
+	h.Shared.Kill(t)
+	h.Shared.Start(t)
 	delete(b.Annotations, "seamwall.dev/policy")
 	b.Process.Args = []string{"probe", "try", echoAtOther}
 	h.Eventually(t, func() error {

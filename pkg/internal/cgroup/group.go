@@ -99,6 +99,9 @@ func (g *Group) shows(state string) (bool, error) {
 // Populated reports whether any process is in or below the cgroup.
 func (g *Group) Populated() (bool, error) { return g.shows("populated") }
 
+// Frozen reports whether every process in and below the cgroup is stopped by a freeze.
+func (g *Group) Frozen() (bool, error) { return g.shows("frozen") }
+
 // Threaded reports whether the cgroup holds threads, rather than whole processes.
 func (g *Group) Threaded() (bool, error) {
 	kind, err := g.read("cgroup.type")
@@ -116,7 +119,7 @@ func (g *Group) Thaw() error { return g.write("cgroup.freeze", "0") }
 func (g *Group) Freeze() error {
 	err := g.write("cgroup.freeze", "1")
 	for pause, frozen := time.Millisecond, false; err == nil && pause < time.Second; pause *= 2 {
-		if frozen, err = g.shows("frozen"); frozen {
+		if frozen, err = g.Frozen(); frozen {
 			break
 		}
 		time.Sleep(pause)

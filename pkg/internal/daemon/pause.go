@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -43,7 +44,7 @@ func Switch(l layout.Layout, p client.Pause, resume bool) (paused client.Paused,
 	// Nobody reads the queue. Without the table, a paused task's questions go by
 	// it, and BPF still refuses every other task's. A daemon puts it back.
 	if err == nil && !resume && p.Only != client.FeatureHandoff {
-		err = errors.Join(firewall.Remove(l.Name), kernel.StopHandovers(l.Pins()))
+		err = errors.Join(firewall.Remove(l.Name), kernel.StopHandovers(l.Pins()), removeTasksTables(l))
 	}
 	if err != nil {
 		return paused, err
@@ -55,6 +56,21 @@ func Switch(l layout.Layout, p client.Pause, resume bool) (paused client.Paused,
 		return paused, fmt.Errorf("it is done, but not logged: %w", err)
 	}
 	return task.Until(pauses.Of(record.Key)), nil
+}
+
+// removeTasksTables does nothing while a daemon that is stuck has the store.
+func removeTasksTables(l layout.Layout) error {
+	s, err := store.Open(l.Store())
+	if err != nil {
+		slog.Warn("lookups in a container with a resolver of its own wait for the daemon (kill it, and pause again)")
+		return nil
+	}
+	defer s.Close()
+	live, err := s.Live()
+	for _, record := range live {
+		err = errors.Join(err, task.RemoveTables(l.Name, record))
+	}
+	return err
 }
 
 func findTask(l layout.Layout, id string) (*store.Task, error) {

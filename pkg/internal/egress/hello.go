@@ -26,7 +26,14 @@ type hello struct {
 	since    time.Time
 	kept     kept
 	released bool
+
+	lookedUp time.Time // when entry was read
+	// A proxy that has answered since the latest part was sent on has all before it.
+	heard uint32
 }
+
+// isCurrent reports whether the kernel is sure not to have given the connection's ends to another.
+func (h *hello) isCurrent() bool { return time.Since(h.lookedUp) < time.Second }
 
 // advance judges the bytes that are held, and reports whether the hello must be kept.
 func (h *hello) advance(q queued) (keep bool) {
@@ -51,7 +58,7 @@ func (h *hello) awaitMore(q queued) (keep, wait bool) {
 	if len(h.held) >= maxHelloBytes || h.segments >= maxHelloSegments {
 		return h.refuse("", event.ReasonNoName), true
 	}
-	if !h.audited() {
+	if !h.audited() && (h.judged == 0 || q.Ack != h.heard && !h.proxy.reader.InBody()) {
 		// Without this a client that waits for its peer, as Nagle's algorithm does, would stall.
 		ack := q.Reply()
 		ack.Flags, ack.Ack, ack.Window = packet.ACK, h.seq(h.judged+int64(len(h.held))), 1<<14
@@ -99,7 +106,7 @@ func (h *hello) release(r *rules, approval kernel.Approval) event.Reason {
 	if approval.Ruleset, approval.Bytes = r.set, int(h.judged)+len(h.held); r.Task.Audited() {
 		approval.Bytes = 0 // the task sends them itself
 	}
-	if h.guard.engine.kernel.Approve(h.entry, approval) != nil {
+	if !h.isCurrent() || h.guard.engine.kernel.Approve(h.entry, approval) != nil {
 		return event.ReasonUnchecked
 	}
 	h.released = true

@@ -30,6 +30,7 @@ func (h *hello) cost() int { return 512 + len(h.held) + h.kept.bytes }
 
 // take handles a steered segment, and reports whether the daemon has taken it over.
 func (hs *hellos) take(g *Guard, q queued) bool {
+	now := time.Now()
 	entry, ok := g.engine.kernel.Hello(g.key, q.site == nil, q.From, q.To)
 	if !ok || len(q.Payload) == 0 {
 		return false
@@ -38,7 +39,7 @@ func (hs *hellos) take(g *Guard, q queued) bool {
 	if entry.Judged && (audit || int32(q.Seq-entry.EndSeq) >= 0) {
 		// A link dropped it just before the approval. Sending it spares the task a timeout.
 		if q.site == nil && !audit && g.pay(len(q.Payload)) == "" {
-			(&hello{entry: entry}).send(q, piece{int64(q.Seq - entry.FirstSeq), q.Payload}, firstSegment)
+			(&hello{entry: entry, lookedUp: now}).send(q, piece{int64(q.Seq - entry.FirstSeq), q.Payload}, firstSegment)
 		}
 		return false
 	}
@@ -53,7 +54,7 @@ func (hs *hellos) take(g *Guard, q queued) bool {
 	if !known {
 		h = &hello{guard: g}
 	}
-	h.entry, h.last = entry, q
+	h.entry, h.last, h.lookedUp = entry, q, now
 	h.last.Payload, h.last.Timestamps = nil, nil
 	hs.change(key, h, func() bool {
 		if !known && (entry.Judged || entry.Begun) { // the bytes went with an earlier daemon
@@ -88,7 +89,7 @@ func (h *hello) receive(q queued, overQuota bool) (keep bool) {
 	if at <= next && at+int64(len(q.Payload)) > next {
 		h.held = append(h.held, q.Payload[next-at:]...)
 	}
-	if h.segments++; h.proxy == nil && len(h.held) > 0 && h.entry.Checks&kernel.CheckProxy != 0 && !(sniff.IsTLS(h.held) && h.entry.Checks&kernel.CheckTLS != 0) {
+	if h.segments++; h.proxy == nil && len(h.held) > 0 && h.entry.Checks&kernel.CheckProxy != 0 && (!sniff.IsTLS(h.held) || h.entry.Checks&kernel.CheckTLS == 0) {
 		h.proxy = new(proxied)
 	}
 	return h.advance(q)

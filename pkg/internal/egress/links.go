@@ -112,7 +112,13 @@ func (g *Guard) ProveLink(index int) error {
 }
 
 // RepairLink puts the programs back on a link, and reports whether they had been displaced.
-func (g *Guard) RepairLink(index int) (bool, error) { return g.engine.links.Load().Repair(index) }
+func (g *Guard) RepairLink(index int) (bool, error) {
+	l := g.engine.links.Load()
+	if l == nil {
+		return false, errors.New("the programs for links are not loaded")
+	}
+	return l.Repair(index)
+}
 
 // ForgetLink is for a link that is gone, has been released, or is another task's now.
 func (g *Guard) ForgetLink(index int) error {

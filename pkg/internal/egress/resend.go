@@ -48,7 +48,7 @@ func (h *hello) offset(seq uint32) int64 { return h.judged + int64(int32(seq-h.s
 func (h *hello) pass(q queued, size int, keep bool) {
 	p := piece{h.judged, h.held[:size]}
 	h.judged, h.held, h.segments, h.since = p.end(), h.held[size:], 0, time.Now()
-	if len(h.held) == 0 {
+	if h.heard = q.Ack; len(h.held) == 0 {
 		h.held = nil
 	}
 	if h.audited() {
@@ -96,7 +96,7 @@ func (h *hello) sendAgain(q queued, p piece) {
 func (h *hello) send(q queued, judged piece, segment int) {
 	p := q.Packet
 	p.Seq = h.seq(judged.at)
-	for rest := judged.bytes; len(rest) > 0; p.Seq += uint32(len(p.Payload)) {
+	for rest := judged.bytes; len(rest) > 0 && h.isCurrent(); p.Seq += uint32(len(p.Payload)) {
 		size := min(len(rest), segment)
 		if p.Payload, rest, p.Flags = rest[:size], rest[size:], packet.ACK; len(rest) == 0 {
 			p.Flags |= packet.PSH

@@ -32,16 +32,17 @@ type linkConn struct {
 		ProxyPort uint16
 		_         [2]byte
 	}
-	Cookie   uint64
-	FirstSeq uint32
-	SeenAt   uint32
-	FinEnd   [2]uint32
-	FinSent  [2]uint8
-	FinAcked [2]uint8
-	Seen     uint8
-	Answered uint8
-	Reset    uint8
-	_        [1]byte
+	Cookie    uint64
+	FirstSeq  uint32
+	SeenAt    uint32
+	HeldUntil uint32
+	FinEnd    [2]uint32
+	FinSent   [2]uint8
+	FinAcked  [2]uint8
+	Seen      uint8
+	Answered  uint8
+	Reset     uint8
+	_         [5]byte
 }
 
 type linkConnKey struct {

@@ -48,6 +48,14 @@ func (a *Attachment) Clone() *Attachment {
 	return &Attachment{slices.Clone(a.Cgroups), slices.Clone(a.Links), slices.Clone(a.Namespaces), a.Container, slices.Clone(a.Warnings)}
 }
 
+// Without returns a copy that lacks the cgroups and links of another.
+func (a *Attachment) Without(other *Attachment) *Attachment {
+	left, other := a.Clone(), other.Clone()
+	left.Cgroups = slices.DeleteFunc(left.Cgroups, func(c Cgroup) bool { return slices.Contains(other.Cgroups, c) })
+	left.Links = slices.DeleteFunc(left.Links, func(l Link) bool { return other.Link(l.Index) != nil })
+	return left
+}
+
 // Link returns the link with an index, or nil.
 func (a *Attachment) Link(index int) *Link {
 	if i := slices.IndexFunc(a.Links, func(l Link) bool { return l.Index == index }); i >= 0 {

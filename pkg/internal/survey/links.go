@@ -56,11 +56,12 @@ func (s *survey) addNamed(name string) error {
 	}
 	if link.Sources = s.sources(link.Sources); len(s.Addresses) == 0 && !slices.ContainsFunc(link.Sources, isRoutable) {
 		routed, shared, err := l.Routed()
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if len(routed) == 0 {
+		case len(routed) == 0:
 			return errors.New("the sandbox's address is not known, as the node routes nothing there (give --address)")
-		} else if shared {
+		case shared:
 			s.warn("it may send from any address of the bridge that %s is on (give --address)", l.Name)
 		}
 		link.Sources = append(link.Sources, routed[:min(len(routed), maxAddresses)]...)

@@ -34,15 +34,8 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	}
 	r.attaching.Lock()
 	defer r.attaching.Unlock()
-	if t := r.named(spec.ID); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.prune(); !t.ended && t.record.State != client.Detached {
-			if err := t.reattach(spec); err != nil {
-				return nil, err
-			}
-			return t.describe(), nil
-		}
+	if described, err := r.attachLive(spec); described != nil || err != nil {
+		return described, err
 	}
 	if !spec.hasParts() {
 		return nil, refusal(http.StatusBadRequest, "no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
@@ -54,6 +47,9 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	defer t.mu.Unlock()
 	next, holders, err := t.plan(spec)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.vetNamesakes(next); err != nil {
 		return nil, err
 	}
 	t.record = next
@@ -69,7 +65,28 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	if err != nil {
 		return nil, errors.Join(err, t.abandon())
 	}
-	return t.announce(spec.Actor), nil
+	described := t.announce(spec.Actor)
+	if len(holders) > 0 && t.isFrozen() {
+		described.Warnings = append(described.Warnings, "it is still frozen (seamwall quarantine --lift "+spec.ID+" thaws it)")
+	}
+	return described, nil
+}
+
+// attachLive returns nothing if no task with that ID runs.
+func (r *Registry) attachLive(spec AttachSpec) (*client.Task, error) {
+	t := r.named(spec.ID)
+	if t == nil {
+		return nil, nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.prune(); t.ended || t.record.State == client.Detached {
+		return nil, nil
+	}
+	if err := t.reattach(spec); err != nil {
+		return nil, err
+	}
+	return t.describe(), nil
 }
 
 func (s *AttachSpec) hasParts() bool { return len(s.Cgroups)+len(s.Interfaces) > 0 || s.PID != 0 }
@@ -87,6 +104,9 @@ func (t *task) reattach(spec AttachSpec) error {
 	next, holders, err := t.plan(spec)
 	if err != nil {
 		return err
+	}
+	if len(next.Writable) > len(before.Writable) {
+		return refusal(http.StatusConflict, "task %s may have written there already, so it cannot be given another writable folder", before.ID)
 	}
 	gaps := t.gaps()
 	if err := t.change(next); err != nil {

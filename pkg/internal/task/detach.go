@@ -42,9 +42,10 @@ func (r *Registry) Quarantine(id string, lift bool, actor *event.Actor) (*client
 		case !lift:
 			err = errors.Join(t.setState(client.Quarantined), t.eachCgroup((*cgroup.Group).Freeze))
 		case was == client.Quarantined:
-			if e.Reason, err = event.ReasonLifted, t.setState(""); err == nil {
-				err = t.eachCgroup((*cgroup.Group).Thaw)
-			}
+			e.Reason, err = event.ReasonLifted, t.setState("")
+		}
+		if lift && err == nil { // it may be frozen from before it was attached again
+			err = t.eachCgroup((*cgroup.Group).Thaw)
 		}
 		if t.record.State != was {
 			t.log(e)

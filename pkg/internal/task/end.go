@@ -46,6 +46,7 @@ func (t *task) logEnd(why string, actor *event.Actor) {
 func (t *task) finish(why string) error {
 	r := t.registry
 	t.ended = true
+	t.noteLinksLeft()
 	usage, err := r.Kernel.Usage(t.record.Key)
 	stored, isWriter := true, false
 	if files := r.supported().Files; files != nil {

@@ -66,6 +66,22 @@ func (t *task) findHolders(wanted *store.Attachment) (holders []*task, err error
 	return holders, err
 }
 
+// vetNamesakes keeps one ID from standing for two sandboxes, of which a release could free the wrong one.
+func (r *Registry) vetNamesakes(next *store.Task) (err error) {
+	for _, other := range r.live() {
+		if record := other.published.Load(); record == nil || record.ID != next.ID || record.Attached == nil {
+			continue
+		}
+		other.mu.Lock()
+		other.prune()
+		if left := other.record.Attached.Without(next.Attached); !other.ended && len(left.Cgroups)+len(left.Links) > 0 {
+			err = refusal(http.StatusConflict, "a detached task named %s still has %s (give that too, release it, or choose another ID)", next.ID, partsText(left))
+		}
+		other.mu.Unlock()
+	}
+	return err
+}
+
 // isAnothers reports whether a link is part of another task that runs.
 func (t *task) isAnothers(l *network.Link) (taken bool) {
 	t.holding(&store.Attachment{Links: []store.Link{{Index: l.Index}}}, func(other *task, _ string, _ bool) {

@@ -18,7 +18,10 @@ import (
 // repairEvery bounds for how long a link can be without its programs while the daemon runs.
 const repairEvery = 400 * time.Millisecond
 
-var tagSyntax = regexp.MustCompile(`^(seamwall(?:-[0-9a-f]{8})?)-task\d+-\d+$`)
+// endedSuffix marks, on a second tag, a link that is to be released even if the daemon dies first.
+const endedSuffix = "-ended"
+
+var tagSyntax = regexp.MustCompile(`^(seamwall(?:-[0-9a-f]{8})?)-task\d+-\d+(` + endedSuffix + `)?$`)
 
 // tagOf returns the alternative name by which a task knows a link as its own.
 func tagOf(instance string, key uint32, index int) string {

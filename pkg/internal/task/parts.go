@@ -31,32 +31,42 @@ func (t *task) eachCgroup(use func(*cgroup.Group) error) (err error) {
 	return err
 }
 
+func (t *task) isFrozen() (frozen bool) {
+	_ = t.eachCgroup(func(g *cgroup.Group) error { // it is only for a warning
+		is, err := g.Frozen()
+		frozen = frozen || is
+		return err
+	})
+	return frozen
+}
+
 // takeParts enforces the task on the parts that it did not have before. If it
 // cannot, they go back to their holders, or are left as nobody's.
 func (t *task) takeParts(before *store.Attachment, holders []*task) error {
 	if t.record.Attached == nil {
 		return nil
 	}
-	before, fresh := before.Clone(), t.record.Attached.Clone()
-	fresh.Cgroups = slices.DeleteFunc(fresh.Cgroups, func(c store.Cgroup) bool { return slices.Contains(before.Cgroups, c) })
-	fresh.Namespaces = slices.DeleteFunc(fresh.Namespaces, func(ns store.Namespace) bool { return slices.Contains(before.Namespaces, ns) })
-	fresh.Links = slices.DeleteFunc(fresh.Links, func(link store.Link) bool { return reflect.DeepEqual(&link, before.Link(link.Index)) })
-	err := t.addParts(fresh, true)
+	before, ways := before.Clone(), t.record.Attached.Clone()
+	ways.Cgroups = nil
+	ways.Namespaces = slices.DeleteFunc(ways.Namespaces, func(ns store.Namespace) bool { return slices.Contains(before.Namespaces, ns) })
+	ways.Links = slices.DeleteFunc(ways.Links, func(link store.Link) bool { return reflect.DeepEqual(&link, before.Link(link.Index)) })
+	fresh := t.record.Attached.Without(before)
+	err := t.addParts(ways, true)
+	if err == nil {
+		err = t.addParts(&store.Attachment{Cgroups: fresh.Cgroups}, true)
+	} else {
+		fresh.Cgroups = nil // they have not been touched
+	}
 	if err == nil {
 		for _, holder := range holders {
 			holder.yield(fresh)
 		}
 		return t.removeOldTags(fresh.Links)
 	}
-	err = refusal(http.StatusConflict, "%v", err)
-	fresh.Links = slices.DeleteFunc(fresh.Links, func(link store.Link) bool { return before.Link(link.Index) != nil })
-	unheld := fresh.Clone()
+	err, unheld := refusal(http.StatusConflict, "%v", err), fresh
 	for _, holder := range holders {
 		if holder.mu.Lock(); !holder.ended {
-			held := holder.record.Attached
-			err = errors.Join(err, holder.addParts(held, false))
-			unheld.Cgroups = slices.DeleteFunc(unheld.Cgroups, func(c store.Cgroup) bool { return slices.Contains(held.Cgroups, c) })
-			unheld.Links = slices.DeleteFunc(unheld.Links, func(link store.Link) bool { return held.Link(link.Index) != nil })
+			err, unheld = errors.Join(err, holder.addParts(holder.record.Attached, false)), unheld.Without(holder.record.Attached)
 		}
 		holder.mu.Unlock()
 	}
@@ -88,9 +98,6 @@ func (t *task) addParts(a *store.Attachment, fresh bool) (err error) {
 		}
 	}
 	for _, c := range a.Cgroups {
-		if fresh && err != nil {
-			break
-		}
 		exists, failed := cgroup.With(c.Path, c.ID, func(g *cgroup.Group) error { return t.guard.AddCgroup(g.FD(), g.ID) })
 		if fresh && !exists {
 			failed = errors.New("it has just been removed")
@@ -151,7 +158,7 @@ func (t *task) drop(cgroupGoes func(store.Cgroup) bool, linkGoes func(store.Link
 	kept, gone := t.record.Attached.Clone(), new(store.Attachment)
 	kept.Cgroups, gone.Cgroups = partition(kept.Cgroups, cgroupGoes)
 	kept.Links, gone.Links = partition(kept.Links, linkGoes)
-	if len(gone.Cgroups)+len(gone.Links) == 0 {
+	if len(gone.Cgroups)+len(gone.Links) == 0 && len(kept.Cgroups)+len(kept.Links) > 0 {
 		return
 	}
 	var err error

@@ -103,8 +103,16 @@ func NewRegistry(parts Parts) (*Registry, error) {
 	if err := errors.Join(err, r.Kernel.Sweep(func(key uint32) bool { return keys[key] })); err != nil {
 		return nil, err
 	}
-	// Should two records name one cgroup, the later task was taking it over.
-	for _, t := range survivors {
+	if err := releaseEnded(r.instance()); err != nil {
+		slog.Error("release the links of ended tasks", "error", err)
+	}
+	for i, t := range survivors {
+		// Should two records name one part, the other task was taking it over.
+		for j, other := range survivors {
+			if t.record.State == client.Detached && t.record.Attached != nil && (other.record.State != client.Detached || j > i) {
+				t.record.Attached = t.record.Attached.Without(other.record.Attached)
+			}
+		}
 		t.record.Grants = slices.DeleteFunc(t.record.Grants, isOver)
 		if err := t.enforce(); err != nil {
 			return nil, fmt.Errorf("take over task %s: %w", t.record.ID, err)

@@ -2,6 +2,8 @@ package task
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
@@ -29,12 +31,26 @@ func releaseLink(index int, tag string) error {
 		if err = kernel.ReleaseLink(index); err == nil {
 			err = l.Untag(tag)
 		}
+		if err == nil && slices.Contains(l.Tags, tag+endedSuffix) {
+			err = l.Untag(tag + endedSuffix)
+		}
 	}
 	if _, absent := network.ByIndex(index); errors.Is(err, network.ErrNoLink) || errors.Is(absent, network.ErrNoLink) {
 		return nil
 	}
 	return err
 }
+
+// noteLinksLeft is for a task that has ended.
+func (t *task) noteLinksLeft() {
+	for _, link := range t.record.Attached.Clone().Links {
+		if l, err := network.Tagged(link.Index, t.tag(link.Index)); err == nil {
+			_ = l.Tag(t.tag(link.Index) + endedSuffix) // it is mostly being deleted
+		}
+	}
+}
+
+func releaseEnded(instance string) error { return releaseTagged(instance, endedSuffix) }
 
 // releaseLinksLeft is for a container whose network outlasts it, and may serve another.
 func (t *task) releaseLinksLeft() error {
@@ -48,12 +64,14 @@ func (t *task) releaseLinksLeft() error {
 }
 
 // ReleaseLinks takes an instance's programs off every link, where no daemon runs.
-func ReleaseLinks(instance string) error {
+func ReleaseLinks(instance string) error { return releaseTagged(instance, "") }
+
+func releaseTagged(instance, suffix string) error {
 	links, err := network.Links()
 	for _, l := range links {
 		for _, tag := range l.Tags {
-			if instanceOf(tag) == instance {
-				err = errors.Join(err, releaseLink(l.Index, tag))
+			if own, found := strings.CutSuffix(tag, suffix); found && instanceOf(tag) == instance {
+				err = errors.Join(err, releaseLink(l.Index, own))
 			}
 		}
 	}
@@ -75,17 +93,25 @@ func ReleaseAttached(instance string, s *store.Store) (released int, err error) 
 		if t := (&task{record: record}); record.State != "" {
 			failed = errors.Join(failed, t.eachCgroup((*cgroup.Group).Thaw))
 		}
-		for _, known := range record.Attached.Namespaces {
-			if ns, found := survey.Reopen(record.Attached, known); found {
-				failed = errors.Join(failed, ns.Do(func() error { return firewall.Remove(instance) }))
-				ns.Close()
-			}
-		}
-		if failed == nil { // so that the next daemon ends it
+		if failed = errors.Join(failed, RemoveTables(instance, record)); failed == nil { // so that the next daemon ends it
 			record.BootID, released = "", released+1
 			failed = s.Update(record)
 		}
 		err = errors.Join(err, failed)
 	}
 	return released, err
+}
+
+// RemoveTables removes an instance's firewall table from a task's own namespaces, where no daemon runs.
+func RemoveTables(instance string, record *store.Task) (err error) {
+	for _, known := range record.Attached.Clone().Namespaces {
+		if !known.Site {
+			continue
+		}
+		if ns, found := survey.Reopen(record.Attached, known); found {
+			err = errors.Join(err, ns.Do(func() error { return firewall.Remove(instance) }))
+			ns.Close()
+		}
+	}
+	return err
 }

@@ -48,6 +48,9 @@ type ProxyReader struct {
 	afterChunk bool
 }
 
+// InBody reports whether the next part belongs to the latest request.
+func (p *ProxyReader) InBody() bool { return p.body > 0 || p.chunked }
+
 // Next returns the part that a stream begins with. The next call gets what follows it.
 func (p *ProxyReader) Next(stream []byte) (Part, error) {
 	switch {
@@ -76,8 +79,8 @@ func (p *ProxyReader) Next(stream []byte) (Part, error) {
 }
 
 var (
-	// A first line with a control byte before any space, or with nothing that could name a host.
-	noRequest      = regexp.MustCompile(`^([!-~]*[\x00-\x08\x0e-\x1f]|SSH-[!-~]*( [A-Za-z][^\x00-\x20:/]*)?\r?\n|[!-~]+\r?\n)`)
+	// A first line with a byte that no method has, or with nothing that could name a host.
+	noRequest      = regexp.MustCompile(`^( *[!-~]*[^\t-\r -~]|(?i:EHLO|HELO) [\w.\[\]-]+\r\n|PRI \* HTTP/2\.0\r\n|SSH-[!-~]*( [A-Za-z][^\x00-\x20:/]*)?\r?\n|[!-~]+\r?\n)`)
 	unfinishedLine = regexp.MustCompile(`^[!-~][ -~]*\r?$`)
 	authority      = regexp.MustCompile(`^(?:([A-Za-z0-9._-]+)|\[([0-9A-Fa-f:.]+)\])(?::([1-9]\d{0,4}))?$`)
 	absoluteURL    = regexp.MustCompile(`^(?i:http(s?))://([^/?]*)`)

@@ -76,3 +76,16 @@ func FuzzProxyReader(f *testing.F) {
 		}
 	})
 }
+
+func TestFirstBytesOfATunnel(t *testing.T) {
+	for first, passes := range map[string]bool{
+		"\x00\x00\x00\x08\x04\xd2\x16/": true, " \x00\x00\x01\x85\xae": true, "\xb5\x00": true, "SSH-2.0-OpenSSH_9.2 Debian-2\r\n": true,
+		"EHLO client.test\r\n": true, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n": true,
+		"EHLO http://other.test/ HTTP/1.0\r\n\r\n": false, "GET http://other.test/ HTTP/1.0\x00\r\n\r\n": false,
+	} {
+		reader := ProxyReader{tunnel: Target{"ok.test", 25}}
+		if part, err := reader.Next([]byte(first)); (err == nil && part.Kind == TunnelOther) != passes {
+			t.Errorf("%q: got %+v, %v", first, part, err)
+		}
+	}
+}
