@@ -74,7 +74,7 @@ soak: build fuzz ## the long cases at full size, with the race detector in the d
 	@scripts/setup demo test
 	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/seamwall ./tests/probe
 	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/runtimes
-	$(GO) run ./vmtests -timeout 2h ./tests/egress ./pkg/internal/egress ./tests/commands
+	$(GO) run ./vmtests -timeout 2h -earlier $(EARLIER) ./tests/egress ./pkg/internal/egress ./tests/commands
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 
 fuzz: build ## each parser for FUZZTIME

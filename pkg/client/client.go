@@ -184,7 +184,9 @@ func (c *Client) do(ctx context.Context, method, path string, request any) (io.R
 	}
 	defer resp.Body.Close()
 	refusal := &Error{Status: resp.StatusCode}
-	_ = json.NewDecoder(resp.Body).Decode(refusal) // the status says enough otherwise
+	if json.NewDecoder(resp.Body).Decode(refusal) != nil && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusMethodNotAllowed) {
+		refusal.Message = resp.Status + ": the daemon may be from an earlier release (restart it)"
+	}
 	refusal.Message = cmp.Or(refusal.Message, resp.Status)
 	return nil, refusal
 }

@@ -2,12 +2,15 @@
 package bench
 
 import (
+	"crypto/rand"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -118,6 +121,42 @@ func timeAttach(b *testing.B, point h.Point, spec client.AttachSpec) float64 {
 	_, err = h.Shared.Client.Attach(b.Context(), fmt.Sprint("task", process.Process.Pid), spec)
 	h.Must(b, err)
 	return float64(time.Since(start))
+}
+
+// BenchmarkRate sends on four connections, for 10 ms a round, and reports the share of a task's rate that arrived.
+func BenchmarkRate(b *testing.B) {
+	for _, rate := range []int64{200_000, 5_000_000} {
+		b.Run(fmt.Sprint(rate), func(b *testing.B) {
+			eachPoint(b, func(b *testing.B, point h.Point) {
+				defer func(before h.Point) { h.At = before }(h.At)
+				h.At = point
+				sink := bed.At(bed.V4.OK, bed.EchoPort)
+				task := h.Shared.Task(b, fmt.Sprintf("{egress: {allow: %q, rate: %d/s}}", sink, rate))
+				var echoed atomic.Int64
+				for range 4 {
+					conn, err := task.Dialer().Dial("tcp", sink)
+					h.Must(b, err)
+					b.Cleanup(func() { _, _ = conn.(*net.TCPConn).SetLinger(0), conn.Close() })
+					go func() { _, _ = io.CopyN(conn, rand.Reader, 1<<30) }()
+					go func() {
+						for buffer := make([]byte, 1<<16); ; {
+							n, err := conn.Read(buffer)
+							if echoed.Add(int64(n)); err != nil {
+								return
+							}
+						}
+					}()
+				}
+				time.Sleep(time.Second) // past the burst
+				start, before := time.Now(), echoed.Load()
+				for b.Loop() {
+					time.Sleep(10 * time.Millisecond)
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(echoed.Load()-before)/time.Since(start).Seconds()/float64(rate), "of-rate")
+			})
+		})
+	}
 }
 
 func BenchmarkIdleDaemon(b *testing.B) {

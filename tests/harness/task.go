@@ -73,9 +73,6 @@ func (task *Task) start(t testing.TB) *Task {
 	return task
 }
 
-// PID returns the process id of the command, or of run.
-func (task *Task) PID() int { return task.cmd.Process.Pid }
-
 // Status returns how the command, or run, has exited.
 func (task *Task) Status() int { return task.cmd.ProcessState.ExitCode() }
 

@@ -36,14 +36,6 @@ var hasTCX = sync.OnceValue(func() bool {
 	return !errors.Is(err, unix.EINVAL) && !errors.Is(err, ebpf.ErrNotSupported)
 })
 
-// LinkMechanism names how programs are attached to links on this kernel.
-func LinkMechanism() string {
-	if hasTCX() {
-		return "tcx"
-	}
-	return "clsact"
-}
-
 // isFirst reports whether the program runs ahead of all others. One that ran
 // before it could accept a frame, which it would then never see.
 func (h *tcHook) isFirst(index int) (bool, error) {
