@@ -44,8 +44,8 @@ struct hello_key {
 	struct peer remote;
 };
 
-// A TCP connection that the daemon has to look at. BPF writes the first part and
-// the last, and the daemon the rest.
+// A TCP connection that the daemon has to look at. BPF writes the first half,
+// and the daemon's approval is the second.
 struct hello {
 	__u64 cookie;
 	struct peer asked; // the resolver, for a relay
@@ -54,13 +54,11 @@ struct hello {
 
 	__u32 end_seq;
 	__u32 ruleset;
-	__u32 name;
-	__u8 check;
+	__u32 name;  // until judged, set once a daemon has sent some of its bytes
+	__u8 check;  // until judged, all the ways that it has
 	__u8 reason; // REASON_NONE until judged
-	__u16 tunnel_port; // what a proxy was asked for
-	__u8 begun;	   // a daemon has sent some of its bytes
-
-	__u8 checks;
+	// What a proxy was asked for. Without CHECK_PROXY it may be an earlier release's unset padding.
+	__u16 tunnel_port;
 };
 
 #define HELLO_QUOTA 1024
@@ -156,7 +154,7 @@ static __always_inline bool over_hello_quota(const struct task *task)
 static __always_inline bool add_hello(struct flow *flow, const struct hello_key *key, __u64 cookie, __u32 first_seq)
 {
 	struct usage *usage = find_usage(flow->key.task);
-	struct hello hello = { cookie, flow->key.peer, flow->key.task, first_seq, .checks = flow->checks };
+	struct hello hello = { cookie, flow->key.peer, flow->key.task, first_seq, .check = flow->checks };
 
 	if (!usage || usage->hellos >= 2 * HELLO_QUOTA || bpf_map_update_elem(&hellos, key, &hello, BPF_ANY))
 		return false;
@@ -192,7 +190,7 @@ static __always_inline void adopt_approval(struct flow *flow, const struct hello
 	flow->state = FLOW_OPEN;
 	flow->checks = hello->check;
 	flow->key.name = hello->name;
-	if (hello->tunnel_port) {
+	if (hello->check & CHECK_PROXY) {
 		flow->proxy_port = hello->asked.port;
 		flow->key.peer.port = hello->tunnel_port;
 		flow->key.proxied = 1;

@@ -69,7 +69,7 @@ func allow(c *cli.Context) error {
 		return err
 	}
 	for _, to := range all {
-		if _, err := in.Allow(c.Context, c.String("task"), client.Grant{To: to, For: length}); err != nil {
+		if _, err := in.Allow(c.Context, in.taskID(c, c.String("task")), client.Grant{To: to, For: length}); err != nil {
 			return answerOf(err)
 		}
 		until := "until it ends"

@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
@@ -56,6 +57,9 @@ func Main(args []string) int {
 	}
 	result := exit{statusNoAnswer, err}
 	errors.As(err, &result)
+	if result.err != nil && strings.HasSuffix(result.err.Error(), client.ErrNoDaemon.Error()) {
+		result.err = fmt.Errorf("%w (start one: sudo seamwall daemon)", result.err)
+	}
 	if result.err != nil {
 		printError(result.err)
 	}

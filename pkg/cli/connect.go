@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -16,6 +17,22 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/layout"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 )
+
+var engineID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// taskID also takes a container's whole ID, as its engine prints it, for the task that is named by the start of that.
+func (in instance) taskID(c *cli.Context, typed string) string {
+	if !engineID.MatchString(typed) {
+		return typed
+	}
+	tasks, _ := in.AllTasks(c.Context) // the call that follows says what is wrong
+	for _, t := range tasks {
+		if t.Labels["container"] == typed {
+			return t.ID
+		}
+	}
+	return typed
+}
 
 func stateDirFlag() cli.Flag {
 	return &cli.StringFlag{Name: "state-dir", Usage: "use a separate instance that keeps everything in `DIR` [$" + layout.StateDirVariable + "]"}

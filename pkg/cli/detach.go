@@ -2,11 +2,13 @@ package cli
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/describe"
+	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 func detachCommand() *cli.Command {
@@ -22,7 +24,10 @@ func detachCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			task, err := in.Detach(c.Context, c.Args().First(), client.Detachment{Release: c.Bool("release")})
+			task, err := in.Detach(c.Context, in.taskID(c, c.Args().First()), client.Detachment{Release: c.Bool("release")})
+			for i := 0; err == nil && i < len(task.Warnings); i++ {
+				fmt.Fprintln(os.Stderr, "seamwall: warning: "+text.Escape(task.Warnings[i]))
+			}
 			switch {
 			case err != nil:
 			case c.Bool("release"):
@@ -54,7 +59,7 @@ func quarantineCommand() *cli.Command {
 			if c.Bool("lift") {
 				change = in.LiftQuarantine
 			}
-			task, err := change(c.Context, c.Args().First())
+			task, err := change(c.Context, in.taskID(c, c.Args().First()))
 			switch {
 			case err != nil:
 			case c.Bool("lift"):

@@ -73,6 +73,13 @@ func TestAttachRefusesWhatItCannotGuard(t *testing.T) {
 	free.Finish(t, exec.Command(h.Public+"/probe", "connect", bed.At(bed.V4.OK, 7))).Want(t, 1)
 }
 
+func TestAttachSaysWhyANamedPolicyIsMissing(t *testing.T) {
+	dir := h.Folder(t)
+	h.Must(t, os.WriteFile(dir+"/build.yaml", []byte("spec: {egress: {alow: []}}"), 0o644))
+	h.NewDaemon(t, "--policy-dir", dir).Start(t).Call(t, "attach", "--task", "new", "--policy", "build", "--cgroup", h.NewCgroup(t)).
+		Want(t, 1, "build.yaml:1", `did you mean "allow"?`)
+}
+
 func TestAttachSaysWhatACgroupCannotSee(t *testing.T) {
 	sandbox, policy := h.NewSandbox(t, h.AtCgroup), h.PolicyFile(t, "{}")
 	outside, err := net.Dial("udp", bed.At(bed.V4.OK, 7))

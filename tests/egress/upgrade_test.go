@@ -21,8 +21,7 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	first := daemon.Run(t, "", "--isolation", "none", "true")
 	first.Path = h.Public + "/seamwall-earlier" // which starts its own daemon
 	first.Finish(t).Want(t, 0, "started the daemon")
-	daemon.Call(t, "attach", "--task", "new", "--policy", h.PolicyFile(t, "{}"), "--cgroup", h.NewCgroup(t)).Want(t, 1, "earlier release")
-	task, far := daemon.Task(t, "{egress: {allow: ok.test}}"), h.Watch(t)
+	task, far := daemon.Task(t, "", "--allow", "ok.test"), h.Watch(t)
 	address := at(resolve(t, task, bed.V4, "ok.test"), 443)
 	open, waiting := secure(dial(t, task, "tcp", address), "ok.test"), secure(dial(t, task, "tcp", address), "ok.test")
 	status, err := daemon.Status(t.Context())

@@ -114,7 +114,8 @@ func underDocker(t *testing.T, id, work, script string) h.Result {
 func TestDockerInDailyUse(t *testing.T) {
 	onHost(t)
 	docker, far := newDocker(t), h.Watch(t)
-	id := docker.call(t, "run -d --name kept --network box --annotation seamwall.dev/policy=web --stop-timeout 0 box sleep 600").Want(t, 0).Stdout[:12]
+	whole := docker.call(t, "run -d --name kept --network box --annotation seamwall.dev/policy=web --stop-timeout 0 box sleep 600").Want(t, 0).Stdout[:64]
+	id := whole[:12]
 	wantEnforced := func() {
 		t.Helper()
 		docker.call(t, "exec kept probe try https://ok.test dns://secret.other.test %s", echoAtOther).Want(t, 0, "reached https", "refused dns", "refused tcp")
@@ -124,6 +125,7 @@ func TestDockerInDailyUse(t *testing.T) {
 	}
 	wantEnforced()
 	h.Shared.Call(t, "tasks").Want(t, 0, id, "veth")
+	h.Shared.Call(t, "quarantine", "--lift", whole).Want(t, 0, "task "+id)
 	// Docker's usual set, less CAP_NET_RAW.
 	docker.call(t, "exec kept grep CapBnd /proc/1/status /proc/self/status").Want(t, 0, "1/status:CapBnd:\t00000000a80405fb", "self/status:CapBnd:\t00000000a80405fb")
 

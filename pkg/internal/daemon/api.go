@@ -89,10 +89,12 @@ func (a *api) status(*http.Request) (any, error) {
 
 func (a *api) policy(name string) (*policy.Policy, error) {
 	if a.policies == nil {
-		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q: the daemon has no --policy-dir", name))
+		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q: the daemon has no --policy-dir (put it in /etc/seamwall/policies, then kill process %d and start the daemon again; tasks stay enforced)", name, os.Getpid()))
 	}
 	p, names := a.policies.Get(name)
-	if p == nil {
+	if fault := a.policies.FaultOf(name); p == nil && fault != nil {
+		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q, as its file is bad: %s", name, fault.Error()))
+	} else if p == nil {
 		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q (%s)", name, text.Suggest(name, names)))
 	}
 	return p, nil

@@ -40,7 +40,13 @@ func (a *api) attach(r *http.Request) (any, error) {
 		return nil, err
 	}
 	defer a.catchUp(request.PolicyName, spec.Policy)
-	return a.tasks.Attach(spec)
+	attached, err := a.tasks.Attach(spec)
+	if err == nil && request.PolicyName != "" {
+		if fault := a.policies.FaultOf(request.PolicyName); fault != nil {
+			attached.Warnings = append(attached.Warnings, "it has the policy's last good version: "+fault.Error())
+		}
+	}
+	return attached, err
 }
 
 func checkAttachment(spec *client.AttachSpec) error {

@@ -124,6 +124,9 @@ func remedy(e *event.Event, allow string) string {
 	if d == nil || e.Verdict == event.Allowed {
 		return ""
 	}
+	if e.Reason == event.ReasonForged {
+		return "if it is, attach the task again with that --address"
+	}
 	// A task chose the name, so only one that is plainly a host is suggested.
 	to, err := policy.ParseDestination(host(d))
 	if err != nil || to.String() != host(d) || strings.ContainsAny(to.Name, "*") || strings.HasPrefix(to.Name, "-") {

@@ -71,9 +71,7 @@ type egressHello struct {
 	Check      uint8
 	Reason     uint8
 	TunnelPort uint16
-	Begun      uint8
-	Checks     uint8
-	_          [2]byte
+	_          [4]byte
 }
 
 type egressHelloKey struct {

@@ -50,7 +50,9 @@ func (k *Kernel) hello(scope uint64, local, remote netip.AddrPort) (*Hello, bool
 	v := &h.value
 	h.Cookie, h.Task, h.Asked = v.Cookie, v.Task, v.Asked.peer().AddrPort
 	h.FirstSeq, h.EndSeq, h.Judged = v.FirstSeq, v.EndSeq, v.Reason != 0
-	h.Checks, h.Begun = Checks(v.Checks), v.Begun != 0
+	if !h.Judged {
+		h.Checks, h.Begun = Checks(v.Check), v.Name != 0
+	}
 	return h, true
 }
 
@@ -75,7 +77,7 @@ func (k *Kernel) Approve(h *Hello, a Approval) error {
 // Begin notes that the daemon is about to send some of a connection's bytes
 // without an approval, so that the next daemon knows that it has missed them.
 func (k *Kernel) Begin(h *Hello) error {
-	h.value.Begun, h.Begun = 1, true
+	h.value.Name, h.Begun = 1, true
 	return k.egress.Hellos.Update(&h.key, &h.value, ebpf.UpdateExist)
 }
 

@@ -100,9 +100,7 @@ type linkHello struct {
 	Check      uint8
 	Reason     uint8
 	TunnelPort uint16
-	Begun      uint8
-	Checks     uint8
-	_          [2]byte
+	_          [4]byte
 }
 
 type linkHelloKey struct {

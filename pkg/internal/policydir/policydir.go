@@ -36,6 +36,7 @@ type file struct {
 	good    []*policy.Policy
 	settled string // the version that was last taken or refused
 	pending string // a later one, seen once
+	fault   error  // of the settled version
 }
 
 // New returns a Dir that is empty until the first Scan.
@@ -55,6 +56,18 @@ func (d *Dir) Get(name string) (*policy.Policy, []string) {
 	}
 	slices.Sort(names)
 	return nil, names
+}
+
+// FaultOf returns what is wrong with the file that gives a policy, or that is named after it.
+func (d *Dir) FaultOf(name string) (err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for fileName, f := range d.files {
+		if strings.TrimSuffix(fileName, filepath.Ext(fileName)) == name || slices.ContainsFunc(f.good, func(p *policy.Policy) bool { return p.Metadata.Name == name }) {
+			err = errors.Join(err, f.fault)
+		}
+	}
+	return err
 }
 
 // Faults returns how many bad versions have been seen.
@@ -118,7 +131,7 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	} else if policies, _, err = policy.Parse(path, content); err == nil {
 		err = d.clash(name, policies)
 	}
-	if err != nil {
+	if f.fault = err; err != nil {
 		d.faults++
 		d.Fault(err)
 		return nil

@@ -51,6 +51,11 @@ func (s *survey) addNamed(name string) error {
 			return err
 		}
 	}
+	for _, own := range link.Sources {
+		if len(s.Addresses) > 0 && isRoutable(own) && !slices.ContainsFunc(s.Addresses, own.Overlaps) {
+			s.warn("the other end of %s has the address %s, which --address leaves out", l.Name, own.Addr())
+		}
+	}
 	if known := s.Link(l.Index); known != nil && !slices.ContainsFunc(link.Sources, isRoutable) {
 		link.Sources = known.Sources
 	}

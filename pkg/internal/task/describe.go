@@ -56,7 +56,7 @@ func (t *task) gaps() []string {
 	case what == "files":
 		gaps = append(gaps, fmt.Sprintf("files are not guarded, only scanned for review: %v", support.Handoff))
 	default:
-		gaps = append(gaps, fmt.Sprintf("files are not guarded, only scanned for review, nor are sockets: %v", support.Handoff))
+		gaps = append(gaps, fmt.Sprintf("files are not guarded, only scanned for review; sockets are not guarded: %v", support.Handoff))
 	}
 	return gaps
 }

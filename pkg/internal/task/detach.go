@@ -58,11 +58,20 @@ func (r *Registry) Quarantine(id string, lift bool, actor *event.Actor) (*client
 func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) (described *client.Task, err error) {
 	r.attaching.Lock()
 	defer r.attaching.Unlock()
-	apply := func(t *task) error {
-		if !how.Release {
-			return t.detach("it was detached", actor)
+	var warnings []string // in place of those about a task that runs
+	defer func() {
+		if described != nil {
+			described.Warnings = warnings
 		}
-		return t.releaseAll(actor)
+	}()
+	apply := func(t *task) error {
+		if how.Release {
+			return t.releaseAll(actor)
+		}
+		if t.isFrozen() {
+			warnings = []string{"it stays frozen (to thaw it under a policy, attach it again and lift its quarantine)"}
+		}
+		return t.detach("it was detached", actor)
 	}
 	if r.named(id) != nil {
 		return r.with(id, actor, apply)
