@@ -23,8 +23,8 @@ import (
 func TestMain(m *testing.M) { h.Main(m) }
 
 // acceptor listens at the far end with as little work as it can, so that the
-// cost of the hooks is not hidden behind a server's.
-func acceptor(b *testing.B, port int) {
+// cost of the hooks is not hidden behind a server's. It keeps the latest connections open.
+func acceptor(b *testing.B, port, keep int) {
 	b.Helper()
 	var l net.Listener
 	h.Must(b, h.Bed.InFar(func() (err error) {
@@ -35,15 +35,18 @@ func acceptor(b *testing.B, port int) {
 	}))
 	b.Cleanup(func() { _ = l.Close() })
 	go func() {
+		var open []net.Conn
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
-			_ = conn.Close()
+			if open = append(open, conn); len(open) > keep {
+				_, open = open[0].Close(), open[1:]
+			}
 		}
 	}()
 }
 
 func BenchmarkConnectAndClose(b *testing.B) {
 	const port = 7000
-	acceptor(b, port)
+	acceptor(b, port, 0)
 	h.Must(b, noTimeWait())
 	for _, f := range bed.Families {
 		b.Run("address/"+f.Name, func(b *testing.B) { compare(b, bed.At(f.OK, port), "connect", bed.At(f.OK, port), 100) })
@@ -65,10 +68,12 @@ func BenchmarkTLSHandshake(b *testing.B) {
 
 // BenchmarkLookupBesideAFlood times single lookups while another task floods as fast as a core lets it.
 func BenchmarkLookupBesideAFlood(b *testing.B) {
-	for _, flood := range [][2]string{{"ask", resolver}, {"ask-denied", resolver}, {"connect-denied", bed.At(bed.V4.Other, 443)}, {"half-hello", bed.At(bed.V4.OK, 443)}} {
+	const port = 7001 // not the web server's, whose work would delay the resolver beside it
+	acceptor(b, port, 2000)
+	for _, flood := range [][2]string{{"ask", resolver}, {"ask-denied", resolver}, {"connect-denied", bed.At(bed.V4.Other, 443)}, {"half-hello", bed.At(bed.V4.OK, port)}} {
 		b.Run(flood[0], func(b *testing.B) {
 			eachPoint(b, func(b *testing.B, point h.Point) {
-				neighbour, flooder := newContender(b, point, "ok.test"), newContender(b, point, "ok.test")
+				neighbour, flooder := newContender(b, point, "ok.test"), newContender(b, point, fmt.Sprintf("{to: ok.test, ports: %d, verify: tls}", port))
 				fmt.Fprintln(flooder.in, flood[0], flood[1], 20_000_000)
 				var took []float64
 				for b.Loop() {

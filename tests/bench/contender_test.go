@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -31,10 +32,11 @@ type contender struct {
 	out *bufio.Reader
 }
 
-// newContender starts one where a point's tasks are. It is a task unless allow is empty.
+// newContender starts one where a point's tasks are. It is a task with that one rule, unless allow is empty.
 func newContender(b *testing.B, point h.Point, allow string) contender {
 	b.Helper()
 	var sandbox h.Sandbox
+	spec := "{egress: {allow: " + allow + "}}"
 	cmd := exec.Command(h.Public+"/probe", "bench")
 	cmd.Env = h.Shared.Command().Env
 	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // as under run, since the scheduler groups by session
@@ -42,7 +44,7 @@ func newContender(b *testing.B, point h.Point, allow string) contender {
 		sandbox.Network = h.NewVeth(b, false)
 		h.Must(b, sandbox.Do(noTimeWait))
 	} else if allow != "" {
-		cmd = h.Shared.Run(b, "", "--allow", allow, "--", "probe", "bench").Cmd
+		cmd = h.Shared.Run(b, "", "--policy", h.PolicyFile(b, spec), "--", "probe", "bench").Cmd
 	}
 	if point == h.AtBoth {
 		sandbox.Cgroup = h.NewCgroup(b)
@@ -52,10 +54,10 @@ func newContender(b *testing.B, point h.Point, allow string) contender {
 	h.Must(b, err1, err2, sandbox.Start(cmd))
 	b.Cleanup(func() { _, _, _ = in.Close(), cmd.Process.Signal(unix.SIGTERM), cmd.Wait() })
 	if point != h.AtCgroup && allow != "" {
-		h.Shared.Attach(b, fmt.Sprintf("{egress: {allow: %q}}", allow), sandbox.Flags()...)
+		h.Shared.Attach(b, spec, sandbox.Flags()...)
 	}
 	c := contender{in, bufio.NewReader(out)}
-	if strings.HasPrefix(allow, "ok.test") {
+	if strings.Contains(allow, "ok.test") {
 		c.time(b, "lookup", resolver, 1)
 	}
 	return c
@@ -87,7 +89,7 @@ func median(values []float64) float64 { return quantile(values, 0.5) }
 func compare(b *testing.B, allow, work, address string, count int) {
 	b.Helper()
 	eachPoint(b, func(b *testing.B, point h.Point) {
-		contenders := []contender{newContender(b, point, ""), newContender(b, point, ""), newContender(b, point, allow)}
+		contenders := []contender{newContender(b, point, ""), newContender(b, point, ""), newContender(b, point, strconv.Quote(allow))}
 		var base, control, enforced []float64
 		for round := 0; b.Loop(); round++ {
 			var took [3]float64
