@@ -15,12 +15,11 @@ HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOu
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
 GUESTS := handoff-6.1 handoff-6.12 handoff-7.3 handoff-without-lsm egress-interface egress-cgroup others runtimes egress-both
-IN_PAIRS = @scripts/setup demo test && $(MAKE) --no-print-directory -j2 --output-sync=target
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
 
-.PHONY: build demo test test-host test-guests on-host bench soak fuzz lint generate check-generated
+.PHONY: build demo test test-host test-guests bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -31,17 +30,15 @@ demo: build ## show it at work, against servers of its own
 	$(GO) build -o bin/ ./demo
 	@$(AS_ROOT) bin/demo bin
 
-test: build ## every test
-	$(IN_PAIRS) on-host $(GUESTS:%=guest-%)
+test: test-host test-guests ## every test
 
 test-host: build ## on the running kernel
-	$(IN_PAIRS) on-host
+	@scripts/setup demo test
+	$(call ROOT_TEST) -timeout 20m ./...
 
 test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf LSM
-	$(IN_PAIRS) $(GUESTS:%=guest-%)
-
-on-host:
-	$(call ROOT_TEST) -timeout 25m ./...
+	@scripts/setup demo test
+	@$(MAKE) --no-print-directory -j2 --output-sync=target $(GUESTS:%=guest-%)
 
 guest-handoff-without-lsm:
 	$(GUEST) 6.12 -cmdline lsm=capability ./tests/handoff

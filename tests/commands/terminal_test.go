@@ -99,6 +99,9 @@ func TestFullScreenProgramUnderTmux(t *testing.T) {
 
 		s.tmux("send-keys", "q")
 		s.await("ended with status 7")
+		h.Eventually(t, func() error { // until it has exited, run takes the keys
+			return h.Unless(strings.HasSuffix(strings.TrimSpace(s.tmux("capture-pane", "-p")), "prompt>"), "the shell is not back")
+		})
 		s.tmux("send-keys", "echo status-$?", "Enter")
 		if s.await("status-7"); strings.Contains(s.tmux("capture-pane", "-p"), "typed-2") {
 			t.Error("the command typed into the caller's shell")

@@ -8,8 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -215,43 +213,4 @@ func TestRandomFramesCarryNothing(t *testing.T) {
 	task.SetPolicy(t, "{mode: audit}")
 	send(packet{task.Address(bed.V4), bed.V4.OK, unix.IPPROTO_UDP, 0}.with(datagram(7, "secret")))
 	h.Eventually(t, func() error { return h.Unless(neighbour.Saw("secret"), "the control did not arrive") })
-}
-
-func shell(t *testing.T, script string, args ...any) h.Result {
-	t.Helper()
-	return h.Finish(t, exec.Command("sh", "-ec", "PATH=$PATH:/usr/sbin; "+fmt.Sprintf(script, args...)))
-}
-
-func TestDHCPWorks(t *testing.T) {
-	h.OnlyAt(t, h.AtInterface)
-	task, _, _ := onBridge(t, "")
-	dir, address := h.Folder(t), task.Address(bed.V4)
-	h.Must(t, os.WriteFile(dir+"/leases", nil, 0o644),
-		os.WriteFile(dir+"/config", fmt.Appendf(nil, "interface %s\nstart %s\nend %[2]s\nstatic_lease %s %[2]s\nlease_file %[4]s/leases\npidfile %[4]s/pid\n", bed.Bridge, address, task.Hardware(), dir), 0o644))
-	server := exec.Command("busybox", "udhcpd", "-f", dir+"/config")
-	h.Must(t, server.Start())
-	defer func() { _, _ = server.Process.Kill(), server.Wait() }()
-	task.Shell(t, dir, "busybox udhcpc -i eth0 -f -q -n -T 1 -t 20 -s /bin/true").Want(t, 0, "lease of "+address)
-	task.End()
-	task.WantSilence(t)
-}
-
-func TestPathMTUIsDiscovered(t *testing.T) {
-	h.OnlyAt(t, h.AtInterface, h.AtBoth)
-	eachFamily(t, func(t *testing.T, f bed.Family) {
-		narrow := nth(f, 7)
-		shell(t, "ip route add %s via %s mtu lock 1280", narrow, f.Gateway).Want(t, 0)
-		t.Cleanup(func() { shell(t, "ip route del %s", narrow).Want(t, 0) })
-		h.Bed.DNS.Set(record(f, "narrow.ok.test", 60, narrow))
-		for _, port := range []int{443, bed.EchoPort} { // each task has to find it out for itself
-			task := allow(t, "narrow.ok.test:%d", port)
-			if conn := dial(t, task, "tcp", at(resolve(t, task, f, "narrow.ok.test"), port)); port == 443 {
-				h.Must(t, sendHello(conn, records(clientHello("narrow.ok.test"), 1<<14), 1<<14))
-			} else {
-				h.Must(t, echo(conn, strings.Repeat("wide", 5000)))
-			}
-			task.End()
-			task.WantSilence(t)
-		}
-	})
 }

@@ -142,6 +142,11 @@ func TestDockerInDailyUse(t *testing.T) {
 	h.Shared.Start(t)
 	wantEnforced()
 
+	docker.call(t, "run -d --name db --network box --stop-timeout 0 box busybox nc -ll -p 7 -e busybox cat").Want(t, 0)
+	docker.call(t, "exec kept probe try tcp://db:7").Want(t, 0, "refused")
+	h.Shared.Call(t, "allow", "--task", id, "db:7").Want(t, 0) // the bed's addresses count as public
+	docker.call(t, "exec kept probe try tcp://db:7").Want(t, 0, "reached")
+
 	docker.call(t, "network disconnect box kept").Want(t, 0)
 	docker.call(t, "network connect box kept").Want(t, 0)
 	logOf(id).WantEvent(t, "gap late-link")
