@@ -11,10 +11,10 @@ ROOT_TEST = $(GO) test -count=1 -exec '$(subst $$PATH,$(PATH),$(AS_ROOT)) $(1)'
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Slow under emulation, and about the daemon rather than the kernel. They run on
 # the host in `make test`, and in guests too in `make soak`.
-HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy
+HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
-GUESTS := handoff-6.1 handoff-6.12 handoff-7.3 handoff-without-lsm egress-interface egress-cgroup others runtimes egress-both
+GUESTS := handoff-7.3 handoff-6.1 egress-interface handoff-without-lsm egress-cgroup others runtimes egress-both
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
@@ -41,7 +41,7 @@ test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf 
 	@$(MAKE) --no-print-directory -j2 --output-sync=target $(GUESTS:%=guest-%)
 
 guest-handoff-without-lsm:
-	$(GUEST) 6.12 -cmdline lsm=capability ./tests/handoff
+	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -skip 'GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit' ./tests/handoff
 
 guest-handoff-%:
 	$(GUEST) $* ./tests/handoff
@@ -49,7 +49,7 @@ guest-handoff-%:
 	$(GUEST) $* -boots 2 ./tests/reboot
 
 guest-egress-both:
-	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|MadeUpFrames|ResolverWherever|NewPolicy' ./tests/egress
+	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|Checksum|ResolverWherever|NewPolicy' ./tests/egress
 
 guest-egress-%:
 	$(GUEST) 6.1 -at $* ./tests/egress
@@ -73,6 +73,8 @@ soak: build fuzz ## the long cases at full size, with the race detector in the d
 	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/runtimes
 	$(GO) run ./vmtests -timeout 2h -earlier $(EARLIER) ./tests/egress ./pkg/internal/egress ./tests/commands
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
+	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff
+	$(GO) run ./vmtests -boots 2 ./tests/reboot
 
 fuzz: build ## each parser for FUZZTIME
 	@grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' pkg | while IFS=' ' read -r file name; do \

@@ -250,6 +250,8 @@ static __always_inline bool revoke_flow(struct flow *flow, const struct task *ta
 {
 	struct tally_key key = flow->key;
 
+	if (reason == REASON_REVOKED && key.reason == REASON_NOT_CALLER) // it never was allowed
+		reason = REASON_NOT_CALLER;
 	key.task = task->key;
 	key.reason = reason;
 	key.audited = audited(task);

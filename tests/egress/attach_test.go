@@ -181,7 +181,7 @@ func TestResetReleasesAttachedTasks(t *testing.T) {
 }
 
 func TestAttachedTaskCannotUseTheAPI(t *testing.T) {
-	task := attached(t, h.Shared, "")
+	task := attached(t, h.Shared, "{sockets: {mode: off}}") // or it would not get as far as the API
 	task.Shell(t, "/", "seamwall detach --release "+task.ID).Want(t, 1, "inside a task")
 	wantErrno(t, tryEcho(task, "tcp", okAt7), unix.EPERM)
 }
