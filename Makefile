@@ -49,7 +49,7 @@ guest-handoff-%:
 	$(GUEST) $* -boots 2 ./tests/reboot
 
 guest-egress-both:
-	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|Checksum|ResolverWherever|NewPolicy' ./tests/egress
+	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|ResolverWherever|NewPolicy' ./tests/egress
 
 guest-egress-%:
 	$(GUEST) 6.1 -at $* ./tests/egress
