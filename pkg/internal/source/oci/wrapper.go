@@ -46,8 +46,11 @@ func (c call) prepare(ctx context.Context, stateDir string) error {
 	}
 	var made container
 	state, err := exec.CommandContext(ctx, c.globals[0], append(c.globals[1:], "state", c.id())...).Output()
+	if failure := (*exec.ExitError)(nil); errors.As(err, &failure) {
+		err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(failure.Stderr))
+	}
 	if err != nil {
-		return nil //nolint:nilerr // the runtime will say what is wrong
+		return fmt.Errorf("cannot tell whether the container asks for a policy: %w", err)
 	}
 	if err := json.Unmarshal(state, &made.State); err != nil {
 		return fmt.Errorf("read the container's state: %w", err)

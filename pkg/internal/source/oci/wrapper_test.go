@@ -47,6 +47,14 @@ func TestWrapperChangesOnlyWhatItMust(t *testing.T) {
 	}
 }
 
+func TestNothingStartsInAContainerOfUnknownState(t *testing.T) {
+	for line, refused := range map[string]bool{"false exec --process p id": true, "false start id": true, "false delete id": false} {
+		if err := parseCall(strings.Fields(line)).prepare(t.Context(), ""); (err != nil) != refused {
+			t.Errorf("%s: got %v", line, err)
+		}
+	}
+}
+
 // Docker's is the only resolver on a container's loopback that counts.
 func FuzzResolvers(f *testing.F) {
 	f.Add("nameserver 127.0.0.11\nnameserver 127.0.0.53\n\n# ExtServers: [host(127.0.0.53) 203.0.113.53 ::ffff:127.0.0.1 0.0.0.0]\n")
