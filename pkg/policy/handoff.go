@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
 
 // Handoff says how the files that a task writes are guarded.
@@ -93,35 +95,35 @@ func ParseSocket(s string) (string, error) {
 }
 
 func (d *decoder) handoff(n *yaml.Node, h *Handoff) {
-	parseMode, uses := oneOf("mode", Enforce, Audit, Off), fields{}
+	parseMode, uses := yamlfile.OneOf("mode", Enforce, Audit, Off), yamlfile.Fields{}
 	for _, use := range Uses() {
 		uses[string(use)] = func(n *yaml.Node) {
 			if h.Uses == nil {
 				h.Uses = map[Use]Mode{}
 			}
-			h.Uses[use], _ = scalar(d, n, parseMode)
+			h.Uses[use], _ = yamlfile.Scalar(d, n, parseMode)
 		}
 	}
-	d.fields(n, fields{
-		"mode":   into(d, &h.Mode, oneOf("mode", Enforce, Audit, Scan, Off)),
-		"uses":   func(n *yaml.Node) { d.fields(n, uses) },
-		"shared": into(d, &h.Shared, parseMode),
+	d.Fields(n, yamlfile.Fields{
+		"mode":   yamlfile.Into(d, &h.Mode, yamlfile.OneOf("mode", Enforce, Audit, Scan, Off)),
+		"uses":   func(n *yaml.Node) { d.Fields(n, uses) },
+		"shared": yamlfile.Into(d, &h.Shared, parseMode),
 	})
 }
 
 func (d *decoder) sockets(n *yaml.Node, s *Sockets) {
-	d.fields(n, fields{
-		"mode": into(d, &s.Mode, oneOf("mode", Enforce, Audit, Off)),
+	d.Fields(n, yamlfile.Fields{
+		"mode": yamlfile.Into(d, &s.Mode, yamlfile.OneOf("mode", Enforce, Audit, Off)),
 		"allow": func(n *yaml.Node) {
-			for _, item := range items(n) {
-				if isNull(item) || d.full() {
+			for _, item := range yamlfile.Items(n) {
+				if yamlfile.IsNull(item) || d.Full() {
 					continue
 				}
-				if socket, ok := scalar(d, item, ParseSocket); ok && !slices.Contains(s.Allow, socket) {
+				if socket, ok := yamlfile.Scalar(d, item, ParseSocket); ok && !slices.Contains(s.Allow, socket) {
 					s.Allow = append(s.Allow, socket)
 				}
 				if len(s.Allow) > maxSockets {
-					d.failf(item, "the policy is over the limit of %d sockets", maxSockets)
+					d.Failf(item, "the policy is over the limit of %d sockets", maxSockets)
 					return
 				}
 			}

@@ -6,6 +6,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/publicsuffix"
+
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
 
 var proxyPorts = []uint16{1080, 3128, 8080, 8118, 9050}
@@ -17,7 +19,7 @@ func (d *decoder) lint(e *Egress, allowNodes []*yaml.Node) {
 	work := 2_000_000
 	for i, rule := range e.Allow {
 		for _, entry := range rule.entries(i, false) {
-			if work < 0 || len(d.warnings) >= maxProblems {
+			if work < 0 || len(d.Warnings) >= yamlfile.MaxProblems {
 				return
 			}
 			d.lintEntry(allowNodes[i], entry)
@@ -27,7 +29,7 @@ func (d *decoder) lint(e *Egress, allowNodes []*yaml.Node) {
 				work -= len(deny.Ports) * len(entry.Ports)
 				return work >= 0 && deny.hides(entry)
 			}) {
-				d.warnf(allowNodes[i], "%s is allowed here, but a deny rule hides it (deny wins; narrow the deny rule)", entry.To)
+				d.Warnf(allowNodes[i], "%s is allowed here, but a deny rule hides it (deny wins; narrow the deny rule)", entry.To)
 			}
 		}
 	}
@@ -35,21 +37,21 @@ func (d *decoder) lint(e *Egress, allowNodes []*yaml.Node) {
 
 func (d *decoder) lintEntry(n *yaml.Node, e *Entry) {
 	if e.To.Name == "*" {
-		d.warnf(n, `"*" allows every name, so data can leave to any site (list the names instead)`)
+		d.Warnf(n, `"*" allows every name, so data can leave to any site (list the names instead)`)
 	} else if base, wild := strings.CutPrefix(e.To.Name, "*."); wild {
 		if suffix, _ := publicsuffix.PublicSuffix("x." + base); len(suffix) >= len(base) {
-			d.warnf(n, "%s is a public suffix, under which anyone can get a name (list the names instead)", base)
+			d.Warnf(n, "%s is a public suffix, under which anyone can get a name (list the names instead)", base)
 		}
 	}
 	for _, ports := range e.Ports {
 		switch port := ports.First; {
 		case port != ports.Last:
 		case slices.Contains(proxyPorts, port):
-			d.warnf(n, "port %d is usually a proxy, and a proxy reaches whatever it is asked for (list it under egress.proxies instead)", port)
+			d.Warnf(n, "port %d is usually a proxy, and a proxy reaches whatever it is asked for (list it under egress.proxies instead)", port)
 		case port == dnsPort:
-			d.warnf(n, "a rule cannot allow port 53 (list the server under egress.resolvers)")
+			d.Warnf(n, "a rule cannot allow port 53 (list the server under egress.resolvers)")
 		case port == 443 && e.To.Name != "" && e.Protocol == UDP && e.Verify != VerifyNone:
-			d.warnf(n, "UDP 443 stays refused, since the name inside QUIC cannot be checked (add verify: none to go by address)")
+			d.Warnf(n, "UDP 443 stays refused, since the name inside QUIC cannot be checked (add verify: none to go by address)")
 		}
 	}
 }

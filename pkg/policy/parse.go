@@ -11,38 +11,49 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
+
+// A decoder reads one file's policies.
+type decoder struct {
+	yamlfile.Decoder
+	destinations int
+}
+
+// Full also stops the reading once the file has too many destinations.
+func (d *decoder) Full() bool { return d.Decoder.Full() || d.destinations > MaxDestinations }
 
 // Parse reads every policy in a YAML or JSON file. The file's name appears in
 // problems, and names a policy that does not name itself. An error is a
 // *ParseError; with one, no policy is returned.
 func Parse(file string, data []byte) (policies []*Policy, warnings []Problem, err error) {
-	documents, problem := readDocuments(data)
+	documents, problem := yamlfile.Documents(data, fmt.Sprint(MaxDestinations, " destinations"))
 	if problem == nil && len(documents) == 0 {
-		problem = &Problem{Line: 1, Message: "the file is empty (a policy starts with apiVersion: " + APIVersion + ")"}
+		problem = &yamlfile.Problem{Line: 1, Message: "the file is empty (a policy starts with apiVersion: " + APIVersion + ")"}
 	}
 	if problem != nil {
 		problem.File = file
-		return nil, nil, &ParseError{[]Problem{*problem}}
+		return nil, nil, &ParseError{problemsOf(*problem)}
 	}
 
-	d := &decoder{file: file}
+	d := &decoder{Decoder: yamlfile.Decoder{File: file}}
 	lines := map[string]int{}
 	for _, document := range documents {
 		p := d.policy(document)
 		if first, repeated := lines[p.Metadata.Name]; repeated {
-			d.failf(document, "the policy on line %d is also named %q (give each a metadata.name of its own)", first, p.Metadata.Name)
+			d.Failf(document, "the policy on line %d is also named %q (give each a metadata.name of its own)", first, p.Metadata.Name)
 		}
-		if d.full() {
+		if d.Full() {
 			break
 		}
 		lines[p.Metadata.Name] = document.Line
 		policies = append(policies, p)
 	}
-	if len(d.errors) > 0 {
-		return nil, nil, &ParseError{d.errors}
+	if len(d.Errors) > 0 {
+		return nil, nil, &ParseError{problemsOf(d.Errors...)}
 	}
-	return policies, d.warnings, nil
+	return policies, problemsOf(d.Warnings...), nil
 }
 
 // Canonical checks a policy that was built in Go by the rules for a file, and
@@ -78,21 +89,21 @@ func nameFromFile(file string) string {
 }
 
 func (d *decoder) policy(n *yaml.Node) *Policy {
-	p := New(nameFromFile(d.file))
-	d.fields(n, fields{
-		"apiVersion": into(d, &p.APIVersion, oneOf("apiVersion", APIVersion)),
-		"kind":       into(d, &p.Kind, oneOf("kind", Kind)),
+	p := New(nameFromFile(d.File))
+	d.Fields(n, yamlfile.Fields{
+		"apiVersion": yamlfile.Into(d, &p.APIVersion, yamlfile.OneOf("apiVersion", APIVersion)),
+		"kind":       yamlfile.Into(d, &p.Kind, yamlfile.OneOf("kind", Kind)),
 		"metadata": func(n *yaml.Node) {
-			d.fields(n, fields{
-				"name":        into(d, &p.Metadata.Name, parsePolicyName),
-				"labels":      d.stringMap(&p.Metadata.Labels),
-				"annotations": d.stringMap(&p.Metadata.Annotations),
+			d.Fields(n, yamlfile.Fields{
+				"name":        yamlfile.Into(d, &p.Metadata.Name, parsePolicyName),
+				"labels":      d.StringMap(&p.Metadata.Labels),
+				"annotations": d.StringMap(&p.Metadata.Annotations),
 			})
 		},
 		"spec": func(n *yaml.Node) {
-			d.fields(n, fields{
-				"mode":        into(d, &p.Spec.Mode, oneOf("mode", Enforce, Audit)),
-				"ttl":         into(d, &p.Spec.TTL, ParseDuration),
+			d.Fields(n, yamlfile.Fields{
+				"mode":        yamlfile.Into(d, &p.Spec.Mode, yamlfile.OneOf("mode", Enforce, Audit)),
+				"ttl":         yamlfile.Into(d, &p.Spec.TTL, ParseDuration),
 				"egress":      func(n *yaml.Node) { d.egress(n, &p.Spec.Egress) },
 				"handoff":     func(n *yaml.Node) { d.handoff(n, &p.Spec.Handoff) },
 				"sockets":     func(n *yaml.Node) { d.sockets(n, &p.Spec.Sockets) },
@@ -108,15 +119,15 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 
 func (d *decoder) egress(n *yaml.Node, e *Egress) {
 	var allowNodes []*yaml.Node
-	d.fields(n, fields{
+	d.Fields(n, yamlfile.Fields{
 		"allow":     func(n *yaml.Node) { e.Allow, allowNodes = d.rules(n, false) },
 		"deny":      func(n *yaml.Node) { e.Deny, _ = d.rules(n, true) },
 		"resolvers": func(n *yaml.Node) { e.Resolvers = d.resolvers(n) },
-		"rate":      into(d, &e.Rate, parseRate),
-		"budget":    into(d, &e.Budget, parseSize),
+		"rate":      yamlfile.Into(d, &e.Rate, parseRate),
+		"budget":    yamlfile.Into(d, &e.Budget, parseSize),
 		"proxies":   func(n *yaml.Node) { e.Proxies = d.proxies(n) },
 	})
-	if len(d.errors) == 0 {
+	if len(d.Errors) == 0 {
 		d.lint(e, allowNodes)
 	}
 }
@@ -124,8 +135,8 @@ func (d *decoder) egress(n *yaml.Node, e *Egress) {
 // rules reads a list of rules without its repeats, and returns each one's node too.
 func (d *decoder) rules(n *yaml.Node, deny bool) (rules []Rule, nodes []*yaml.Node) {
 	seen := map[string]bool{}
-	for _, item := range items(n) {
-		if d.full() {
+	for _, item := range yamlfile.Items(n) {
+		if d.Full() {
 			break
 		}
 		rule := d.rule(item, deny)
@@ -142,58 +153,59 @@ func (d *decoder) rules(n *yaml.Node, deny bool) (rules []Rule, nodes []*yaml.No
 
 func (d *decoder) rule(n *yaml.Node, deny bool) Rule {
 	var r Rule
-	if isNull(n) {
+	if yamlfile.IsNull(n) {
 		return r
 	}
-	if resolve(n).Kind == yaml.ScalarNode {
+	if yamlfile.Resolve(n).Kind == yaml.ScalarNode {
 		return Rule{To: d.to(n)}
 	}
-	before := len(d.errors)
-	d.fields(n, fields{
-		"preset": into(d, &r.Preset, func(s string) (string, error) {
+	before := len(d.Errors)
+	d.Fields(n, yamlfile.Fields{
+		"preset": yamlfile.Into(d, &r.Preset, func(s string) (string, error) {
 			name, to, err := lookupPreset(s)
 			d.count(n, len(to))
 			return name, err
 		}),
 		"to":       func(n *yaml.Node) { r.To = d.to(n) },
 		"ports":    func(n *yaml.Node) { r.Ports = d.ports(n) },
-		"protocol": into(d, &r.Protocol, oneOf("protocol", TCP, UDP, AnyProtocol)),
-		"private":  into(d, &r.Private, parseBool),
-		"verify":   into(d, &r.Verify, oneOf("way to verify", VerifyTLS, VerifyHTTP, VerifyNone)),
-		"depth":    into(d, &r.Depth, parseDepth),
+		"protocol": yamlfile.Into(d, &r.Protocol, yamlfile.OneOf("protocol", TCP, UDP, AnyProtocol)),
+		"private":  yamlfile.Into(d, &r.Private, yamlfile.ParseBool),
+		"verify":   yamlfile.Into(d, &r.Verify, yamlfile.OneOf("way to verify", VerifyTLS, VerifyHTTP, VerifyNone)),
+		"depth":    yamlfile.Into(d, &r.Depth, parseDepth),
 	})
-	if len(d.errors) > before {
+	if len(d.Errors) > before {
 		return r
 	}
 	checked := r.Verify == VerifyTLS || r.Verify == VerifyHTTP
 	switch {
 	case r.Preset == "" && len(r.To) == 0 && (deny || len(r.Ports) > 0 || r.Protocol != ""):
-		d.failf(n, `the rule has no destination (add "to", or join it to the rule above by removing its dash)`)
+		d.Failf(n, `the rule has no destination (add "to", or join it to the rule above by removing its dash)`)
 	case deny && (r.Private || r.Verify != ""):
-		d.failf(n, `"private" and "verify" mean nothing in a deny rule (remove them)`)
+		d.Failf(n, `"private" and "verify" mean nothing in a deny rule (remove them)`)
 	case checked && r.Protocol != "" && r.Protocol != TCP:
-		d.failf(n, "verify: %s needs protocol: tcp (put UDP in a rule of its own)", r.Verify)
+		d.Failf(n, "verify: %s needs protocol: tcp (put UDP in a rule of its own)", r.Verify)
 	case checked && slices.ContainsFunc(r.To, func(to Destination) bool { return to.Name == "" }):
-		d.failf(n, "verify: %s checks a name, and the rule lists an address (put it in a rule of its own)", r.Verify)
+		d.Failf(n, "verify: %s checks a name, and the rule lists an address (put it in a rule of its own)", r.Verify)
 	}
 	return r
 }
 
 func (d *decoder) count(n *yaml.Node, destinations int) {
-	if d.destinations += destinations; d.destinations > MaxDestinations {
-		d.failf(n, "the file is over the limit of %d destinations", MaxDestinations)
+	before := d.destinations
+	if d.destinations += destinations; before <= MaxDestinations && d.destinations > MaxDestinations {
+		d.Failf(n, "the file is over the limit of %d destinations", MaxDestinations)
 	}
 }
 
 func (d *decoder) to(n *yaml.Node) []Destination {
 	var list []Destination
 	seen := map[Destination]bool{}
-	d.count(n, len(items(n)))
-	for _, item := range items(n) {
-		if d.full() || isNull(item) {
+	d.count(n, len(yamlfile.Items(n)))
+	for _, item := range yamlfile.Items(n) {
+		if d.Full() || yamlfile.IsNull(item) {
 			continue
 		}
-		if to, ok := scalar(d, item, ParseDestination); ok && !seen[to] {
+		if to, ok := yamlfile.Scalar(d, item, ParseDestination); ok && !seen[to] {
 			seen[to] = true
 			list = append(list, to)
 		}
@@ -202,15 +214,15 @@ func (d *decoder) to(n *yaml.Node) []Destination {
 }
 
 func (d *decoder) ports(n *yaml.Node) []PortRange {
-	if count := len(items(n)); count == 0 {
-		d.failf(n, "the list of ports is empty (write [any] for every port, or remove it for the default)")
+	if count := len(yamlfile.Items(n)); count == 0 {
+		d.Failf(n, "the list of ports is empty (write [any] for every port, or remove it for the default)")
 	} else if count > maxPortsPerRule {
-		d.failf(n, "the rule is over the limit of %d ports or ranges", maxPortsPerRule)
+		d.Failf(n, "the rule is over the limit of %d ports or ranges", maxPortsPerRule)
 		return nil
 	}
 	var list []PortRange
-	for _, item := range items(n) {
-		if ports, ok := scalar(d, item, parsePorts); ok && !slices.Contains(list, ports) {
+	for _, item := range yamlfile.Items(n) {
+		if ports, ok := yamlfile.Scalar(d, item, parsePorts); ok && !slices.Contains(list, ports) {
 			list = append(list, ports)
 		}
 	}

@@ -221,7 +221,7 @@ func oversized() map[string][2]string {
 		"size":         {clean + "#" + strings.Repeat("x", MaxFileSize), "4 MiB"},
 		"destinations": {allowing("to: [" + names(MaxDestinations+1) + "]"), "50000 destinations"},
 		"values":       {allowing("to: [" + strings.Repeat("a,", 2_000_000) + "]"), "50000 destinations"},
-		"most values":  {allowing("to: {" + strings.Repeat("a,", maxValues-100) + "}"), "expected one value"},
+		"most values":  {allowing("to: {" + strings.Repeat("a,", 300_000-100) + "}"), "expected one value"},
 		"depth":        {strings.Repeat("[", 40) + strings.Repeat("]", 40), "32 levels"},
 		"great depth":  {strings.Repeat("[", 100_000), "32 levels"},
 		"alias loop":   {"a: &a [*a]", "32 levels"},

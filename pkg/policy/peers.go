@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
 
 func (d *decoder) resolvers(n *yaml.Node) []netip.Addr {
 	var resolvers []netip.Addr
-	for _, item := range items(n) {
-		addr, ok := scalar(d, item, func(s string) (netip.Addr, error) {
+	for _, item := range yamlfile.Items(n) {
+		addr, ok := yamlfile.Scalar(d, item, func(s string) (netip.Addr, error) {
 			if withPort, err := netip.ParseAddrPort(s); err == nil && withPort.Port() == 53 {
 				return withPort.Addr().Unmap(), nil
 			}
@@ -26,7 +28,7 @@ func (d *decoder) resolvers(n *yaml.Node) []netip.Addr {
 			resolvers = append(resolvers, addr)
 		}
 		if len(resolvers) > maxResolvers {
-			d.failf(item, "the policy is over the limit of %d resolvers", maxResolvers)
+			d.Failf(item, "the policy is over the limit of %d resolvers", maxResolvers)
 			break
 		}
 	}
@@ -34,16 +36,16 @@ func (d *decoder) resolvers(n *yaml.Node) []netip.Addr {
 }
 
 func (d *decoder) proxies(n *yaml.Node) []Destination {
-	if len(items(n)) > maxProxies {
-		d.failf(n, "the policy is over the limit of %d proxies", maxProxies)
+	if len(yamlfile.Items(n)) > maxProxies {
+		d.Failf(n, "the policy is over the limit of %d proxies", maxProxies)
 		return nil
 	}
 	var proxies []Destination
-	for _, item := range items(n) {
-		if isNull(item) {
+	for _, item := range yamlfile.Items(n) {
+		if yamlfile.IsNull(item) {
 			continue
 		}
-		if proxy, ok := scalar(d, item, parseProxy); ok && !slices.Contains(proxies, proxy) {
+		if proxy, ok := yamlfile.Scalar(d, item, parseProxy); ok && !slices.Contains(proxies, proxy) {
 			proxies = append(proxies, proxy)
 		}
 	}
@@ -66,20 +68,20 @@ func parseProxy(s string) (Destination, error) {
 }
 
 func (d *decoder) ingress(n *yaml.Node, in *Ingress) {
-	d.fields(n, fields{"from": func(*yaml.Node) {}})
-	if mapping := resolve(n); mapping.Kind != yaml.MappingNode || len(d.errors) > 0 {
+	d.Fields(n, yamlfile.Fields{"from": func(*yaml.Node) {}})
+	if mapping := yamlfile.Resolve(n); mapping.Kind != yaml.MappingNode || len(d.Errors) > 0 {
 		return
 	}
 	// Unlike other fields, this one means something when it is left empty.
-	d.pairs(n, func(_, list *yaml.Node) {
+	d.Pairs(n, func(_, list *yaml.Node) {
 		in.From = []netip.Prefix{}
 		seen := map[netip.Prefix]bool{}
-		d.count(list, len(items(list)))
-		for _, item := range items(list) {
-			if d.full() || isNull(item) {
+		d.count(list, len(yamlfile.Items(list)))
+		for _, item := range yamlfile.Items(list) {
+			if d.Full() || yamlfile.IsNull(item) {
 				continue
 			}
-			if caller, ok := scalar(d, item, parseCaller); ok && !seen[caller] {
+			if caller, ok := yamlfile.Scalar(d, item, parseCaller); ok && !seen[caller] {
 				seen[caller], in.From = true, append(in.From, caller)
 			}
 		}

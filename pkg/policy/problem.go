@@ -1,9 +1,9 @@
 package policy
 
 import (
-	"fmt"
-	"strconv"
 	"strings"
+
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
 
 // A Problem is an error or a warning at a place in a file. Line and Column
@@ -15,14 +15,13 @@ type Problem struct {
 	Message string `json:"message"`
 }
 
-func (p Problem) String() string {
-	switch {
-	case p.Line == 0:
-		return fmt.Sprintf("%s: %s", p.File, p.Message)
-	case p.Column == 0:
-		return fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Message)
+func (p Problem) String() string { return yamlfile.Problem(p).Error() }
+
+func problemsOf(found ...yamlfile.Problem) (problems []Problem) {
+	for _, p := range found {
+		problems = append(problems, Problem(p))
 	}
-	return fmt.Sprintf("%s:%d:%d: %s", p.File, p.Line, p.Column, p.Message)
+	return problems
 }
 
 // A ParseError holds what is wrong with a file, one problem to a line.
@@ -38,12 +37,4 @@ func (e *ParseError) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// clip shortens a value from the input to fit in a message.
-func clip(s string) string {
-	if len(s) > 80 {
-		return strings.ToValidUTF8(s[:77], "") + "..."
-	}
-	return s
-}
-
-func quote(s string) string { return strconv.Quote(clip(s)) }
+var clip, quote = yamlfile.Clip, yamlfile.Quote

@@ -1,4 +1,5 @@
-package policy
+// Package yamlfile reads YAML as people save and type it, within bounds, and says where it is wrong.
+package yamlfile
 
 import (
 	"bytes"
@@ -14,17 +15,30 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-// readDocuments turns a file into YAML trees of a bounded size, or says why not.
-func readDocuments(data []byte) ([]*yaml.Node, *Problem) {
-	if len(data) > MaxFileSize {
+// Limits on one file. They keep the work on any input within a second and 256 MiB.
+const (
+	MaxSize = 4 << 20
+
+	maxDepth    = 32
+	maxValues   = 300_000 // list items and keys, as written
+	maxExpanded = 800_000 // nodes, with each alias counted as what it stands for
+)
+
+// Documents turns a file into YAML trees of a bounded size, or says why not. If
+// the format has a tighter limit on its values, as "10 rules", that is named too.
+func Documents(data []byte, tighter string) ([]*yaml.Node, *Problem) {
+	if len(data) > MaxSize {
 		return nil, &Problem{Message: "the file is over the limit of 4 MiB"}
 	}
-	source, problem := decodeText(data)
+	source, problem := DecodeText(data)
 	if problem != nil {
 		return nil, problem
 	}
 	if countValues(source) > maxValues {
-		return nil, &Problem{Message: fmt.Sprintf("the file is over the limit of %d destinations, or of %d values in all", MaxDestinations, maxValues)}
+		if tighter != "" {
+			tighter += ", or of "
+		}
+		return nil, &Problem{Message: fmt.Sprintf("the file is over the limit of %s%d values in all", tighter, maxValues)}
 	}
 
 	var documents []*yaml.Node
@@ -41,7 +55,7 @@ func readDocuments(data []byte) ([]*yaml.Node, *Problem) {
 		if problem := measure(root, 1, &budget); problem != nil {
 			return nil, problem
 		}
-		if !isNull(root) {
+		if !IsNull(root) {
 			documents = append(documents, root)
 		}
 	}
@@ -50,8 +64,8 @@ func readDocuments(data []byte) ([]*yaml.Node, *Problem) {
 // What editors and web pages put into text without showing it.
 var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
 
-// decodeText returns the file as clean UTF-8 with Unix line ends.
-func decodeText(data []byte) (string, *Problem) {
+// DecodeText returns the file as clean UTF-8 with Unix line ends.
+func DecodeText(data []byte) (string, *Problem) {
 	var err error
 	switch {
 	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
@@ -107,7 +121,7 @@ func measure(n *yaml.Node, depth int, budget *int) *Problem {
 	if depth > maxDepth {
 		return &Problem{Line: n.Line, Column: n.Column, Message: tooDeep}
 	}
-	target := resolve(n)
+	target := Resolve(n)
 	if *budget -= 1 + len(target.Value)/64; *budget < 0 {
 		return &Problem{Line: n.Line, Column: n.Column, Message: fmt.Sprintf("aliases expand past the limit of %d values", maxExpanded)}
 	}
@@ -128,7 +142,7 @@ var (
 		pattern *regexp.Regexp
 		message string
 	}{
-		{regexp.MustCompile("^(```)"), "a Markdown fence was pasted with the policy (remove the lines with ```)"},
+		{regexp.MustCompile("^(```)"), "a Markdown fence was pasted with the text (remove the lines with ```)"},
 		{regexp.MustCompile(`^ *(\t)`), "a tab is used as indentation (YAML takes only spaces)"},
 		{regexp.MustCompile(`(?:^|[\s\[,])(\*)(?:[.,:\]\s]|$)`), `an unquoted * starts a YAML alias (put the wildcard in quotes: "*.example.com")`},
 		{regexp.MustCompile(`(?:[\[,]\s*)(::)|(\[)[0-9a-fA-F:/]+\]:\d`), `an IPv6 address needs quotes here (write "[2001:db8::1]:443" or "::/0")`},
@@ -139,7 +153,7 @@ func explainSyntax(source string, err error) *Problem {
 	problem := &Problem{Line: 1, Message: err.Error()}
 	if m := yamlError.FindStringSubmatch(err.Error()); m != nil {
 		line, _ := strconv.Atoi(m[1])
-		problem = &Problem{Line: max(line, 1), Message: "not valid YAML: " + clip(m[2])}
+		problem = &Problem{Line: max(line, 1), Message: "not valid YAML: " + Clip(m[2])}
 	}
 	if strings.Contains(problem.Message, "exceeded max depth") {
 		problem.Message = tooDeep
@@ -162,14 +176,16 @@ func explainSyntax(source string, err error) *Problem {
 	return problem
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
+// Resolve returns what a node stands for, if it is an alias.
+func Resolve(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
 	return n
 }
 
-func isNull(n *yaml.Node) bool {
-	n = resolve(n)
+// IsNull reports whether a node has no value.
+func IsNull(n *yaml.Node) bool {
+	n = Resolve(n)
 	return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
 }
