@@ -15,6 +15,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -46,6 +47,8 @@ func Main(args []string) int {
 		return run.Monitor(args[2:])
 	case len(args) > 4 && args[1] == run.JoinCommand:
 		return run.Join(args[2:])
+	case len(args) > 2 && args[1] == completeCommand:
+		complete(newApp(), args[2:])
 	case len(args) == 2 && args[1] == selftest.Command:
 		err = selftest.Inside()
 	default:
@@ -68,7 +71,7 @@ func Main(args []string) int {
 
 func printError(err error) {
 	prefix := "seamwall: "
-	if errors.As(err, new(*policy.ParseError)) {
+	if errors.As(err, new(*policy.ParseError)) || errors.As(err, new(yamlfile.Problem)) {
 		prefix = "" // editors read lines that begin with the file
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
@@ -83,7 +86,8 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
-			policyCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), versionCommand(),
+			policyCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(),
+			completionCommand(), manualCommand(), versionCommand(),
 		},
 		Flags:                     []cli.Flag{stateDirFlag(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
 		DisableSliceFlagSeparator: true,

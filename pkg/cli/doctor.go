@@ -107,5 +107,11 @@ func testFeatures(c *cli.Context) ([]client.Feature, error) {
 	if status.Paused != (client.Paused{}) {
 		running = finding("daemon", "", fmt.Errorf("%s (seamwall resume ends that)", describe.Pause(status.Paused)))
 	}
-	return append(status.Features, running), nil
+	findings := append(status.Features, running)
+	for _, check := range status.Checks {
+		if check.Fault != "" {
+			findings = append(findings, client.Feature{Name: check.Name, Detail: check.Fault})
+		}
+	}
+	return findings, nil
 }

@@ -1,7 +1,8 @@
 package cli
 
 import (
-	"encoding/json"
+	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -24,10 +25,14 @@ func eventsCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "go on with new events", DisableDefaultText: true},
 			&cli.StringFlag{Name: "since", Usage: "only those from `TIME` on: 15m, 2026-01-02 or RFC 3339"},
+			&cli.StringFlag{Name: "until", Usage: "only those before `TIME`"},
+			&cli.Uint64Flag{Name: "after", Usage: "only those after `SEQ`, to resume a stream", DefaultText: "all"},
 			&cli.IntFlag{Name: "last", Usage: "only the latest `N`", DefaultText: "all"},
 			&cli.StringFlag{Name: "task", Usage: "only those of the task `ID`"},
 			&cli.StringFlag{Name: "kind", Usage: "only those of one `KIND`"},
 			&cli.StringFlag{Name: "verdict", Usage: "only one `VERDICT`: allowed, denied or audited"},
+			&cli.StringFlag{Name: "reason", Usage: "only those with one `REASON`"},
+			&cli.StringFlag{Name: "policy", Usage: "only those of tasks under the policy `NAME`"},
 			outputFlag(), stateDirFlag(),
 		},
 		Before: wantArgs(0, 0), Action: showEvents,
@@ -38,14 +43,23 @@ func checkWord[T ~string](flag string, word T, valid []T) error {
 	if word == "" || slices.Contains(valid, word) {
 		return nil
 	}
-	words := make([]string, len(valid))
-	for i, v := range valid {
-		words[i] = string(v)
-	}
-	return usagef("unknown %s %q (%s)", flag, word, text.Suggest(string(word), words))
+	return usagef("unknown %s %q (%s)", flag, word, text.Suggest(string(word), stringsOf(valid)))
 }
 
-func parseSince(s string) (time.Time, error) {
+func stringsOf[T ~string](values []T) []string {
+	words := make([]string, len(values))
+	for i, v := range values {
+		words[i] = string(v)
+	}
+	return words
+}
+
+// timeFlag returns the zero time for a flag that is not set.
+func timeFlag(c *cli.Context, flag string) (time.Time, error) {
+	s := c.String(flag)
+	if !c.IsSet(flag) {
+		return time.Time{}, nil
+	}
 	if ago, err := policy.ParseDuration(s); err == nil {
 		return time.Now().Add(-time.Duration(ago)), nil
 	}
@@ -54,7 +68,17 @@ func parseSince(s string) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, usagef("--since %q is neither a duration like 15m nor a time like 2026-01-02T03:04:05Z", s)
+	return time.Time{}, usagef("--%s %q is neither a duration like 15m nor a time like 2026-01-02T03:04:05Z", flag, s)
+}
+
+func parsePeriod(c *cli.Context) (since, until time.Time, err error) {
+	if since, err = timeFlag(c, "since"); err == nil {
+		until, err = timeFlag(c, "until")
+	}
+	if err == nil && !until.IsZero() && !since.Before(until) {
+		err = usagef("--until is not after --since (a date alone is the midnight at which it begins)")
+	}
+	return since, until, err
 }
 
 func parseEventQuery(c *cli.Context) (q client.EventQuery, err error) {
@@ -62,14 +86,15 @@ func parseEventQuery(c *cli.Context) (q client.EventQuery, err error) {
 		Filter: event.Filter{Task: c.String("task"), Kind: event.Kind(c.String("kind")), Verdict: event.Verdict(c.String("verdict"))},
 		Last:   c.Int("last"), Follow: c.Bool("follow"),
 	}
-	if c.IsSet("since") {
-		q.Since, err = parseSince(c.String("since"))
+	q.After, q.Reason, q.Policy = c.Uint64("after"), event.Reason(c.String("reason")), c.String("policy")
+	if q.Since, q.Until, err = parsePeriod(c); err == nil && q.Follow && !q.Until.IsZero() {
+		err = usagef("--follow has no end, so it does not go with --until")
 	}
 	if c.IsSet("last") && q.Last <= 0 {
 		err = usagef("--last takes a number above 0")
 	}
 	return q, errors.Join(err, checkWord("kind", q.Kind, event.Kinds()),
-		checkWord("verdict", q.Verdict, []event.Verdict{event.Allowed, event.Denied, event.Audited}))
+		checkWord("verdict", q.Verdict, event.Verdicts()), checkWord("reason", q.Reason, event.Reasons()))
 }
 
 func showEvents(c *cli.Context) error {
@@ -81,36 +106,34 @@ func showEvents(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return in.eachEvent(c, q, func(e *event.Event, line []byte) (err error) {
-		if wantsJSON(c) {
-			_, err = os.Stdout.Write(line)
-		} else {
-			_, err = fmt.Println(eventLine(e))
+	if c.IsSet("after") {
+		in.warnOfResumption(q.After)
+	}
+	out := bufio.NewWriterSize(os.Stdout, 64<<10)
+	reading := reading{EventQuery: q, idle: out.Flush, brief: wantsJSON(c), unsigned: !wantsJSON(c) && q.Kind == "" && q.Reason == ""}
+	err = in.read(c, reading, func(e *event.Event, line []byte) (err error) {
+		// A shipper that finds this killed must not have been left half a line.
+		if out.Available() < len(line) {
+			err = out.Flush()
+		}
+		if err == nil && wantsJSON(c) {
+			_, err = out.Write(line)
+		} else if err == nil {
+			_, err = fmt.Fprintln(out, eventLine(e))
 		}
 		return err
 	})
+	return cmp.Or(err, out.Flush())
 }
 
-// eachEvent reads the files, and so needs no daemon. Only root may; others get their own tasks' events from the API.
-func (in instance) eachEvent(c *cli.Context, q client.EventQuery, visit eventlog.Visitor) error {
-	if os.Geteuid() != 0 {
-		for e, err := range in.Events(c.Context, q) {
-			if err != nil {
-				return err
-			}
-			line, _ := json.Marshal(e) // it has just been JSON
-			if err := visit(e, append(line, '\n')); err != nil {
-				return err
-			}
-		}
-		return nil
+// warnOfResumption says if the log does not go on from where a stream stopped.
+func (in instance) warnOfResumption(after uint64) {
+	if segments, _ := eventlog.Segments(in.layout.Events()); len(segments) > 0 && segments[0].First-1 > after { // only root can tell
+		fmt.Fprintf(os.Stderr, "seamwall: warning: the log now begins at event %d, so those from %d to there are gone\n", segments[0].First, after+1)
 	}
-	reader := eventlog.NewReader(in.layout.Events(), q.Filter)
-	err := reader.Read(q.Last, visit)
-	for ; q.Follow && err == nil; err = reader.Read(0, visit) {
-		time.Sleep(100 * time.Millisecond)
+	if head, err := eventlog.ReadHead(in.layout); err == nil && head.Last.Seq < after {
+		fmt.Fprintf(os.Stderr, "seamwall: warning: the log ends at event %d, so %d is of another log\n", head.Last.Seq, after)
 	}
-	return err
 }
 
 var verdictColours = map[event.Verdict]colour{event.Allowed: green, event.Denied: red, event.Audited: yellow}

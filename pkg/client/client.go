@@ -111,6 +111,11 @@ func (c *Client) Resume(ctx context.Context, pause Pause) (*Paused, error) {
 	return call[Paused](ctx, c, http.MethodPost, "resume", pause)
 }
 
+// Checkpoint has all that has happened so far logged and signed. It is for root.
+func (c *Client) Checkpoint(ctx context.Context) (*Signed, error) {
+	return call[Signed](ctx, c, http.MethodPost, "checkpoints", nil)
+}
+
 // An EventQuery selects events.
 type EventQuery struct {
 	event.Filter
@@ -123,6 +128,7 @@ func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Even
 	values := url.Values{
 		"task": {q.Task}, "kind": {string(q.Kind)}, "verdict": {string(q.Verdict)}, "since": {q.Since.Format(time.RFC3339Nano)},
 		"after": {strconv.FormatUint(q.After, 10)}, "last": {strconv.Itoa(q.Last)}, "follow": {strconv.FormatBool(q.Follow)},
+		"reason": {string(q.Reason)}, "policy": {q.Policy}, "until": {q.Until.Format(time.RFC3339Nano)},
 	}
 	return func(yield func(*event.Event, error) bool) {
 		body, err := c.do(ctx, http.MethodGet, "events?"+values.Encode(), nil)
@@ -139,7 +145,8 @@ func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Even
 				yield(nil, fmt.Errorf("read events: %w", err))
 				return
 			}
-			if !yield(e, nil) {
+			// An earlier release's daemon knows fewer filters.
+			if q.Match(e) && !yield(e, nil) {
 				return
 			}
 		}

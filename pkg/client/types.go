@@ -19,6 +19,20 @@ type Status struct {
 	HandoffMisses uint64 `json:"handoffMisses"`
 	// Paused is the pause that holds for the whole node.
 	Paused Paused `json:"paused,omitzero"`
+	// Checks are those of /readyz.
+	Checks []Check `json:"checks,omitempty"`
+}
+
+// A Check is of one part of a running daemon.
+type Check struct {
+	Name  string `json:"name"`
+	Fault string `json:"fault,omitempty"` // empty if it passes
+	Vital bool   `json:"vital"`           // a fault makes the daemon unready
+}
+
+// Signed names the log's latest checkpoint.
+type Signed struct {
+	Seq uint64 `json:"seq"`
 }
 
 // The features that a daemon tests as it starts.

@@ -33,6 +33,7 @@ type Event struct {
 	File        *File        `json:"file,omitempty"`
 	Bytes       *Bytes       `json:"bytes,omitempty"`
 	Actor       *Actor       `json:"actor,omitempty"`
+	Checkpoint  *Checkpoint  `json:"checkpoint,omitempty"`
 	Detail      string       `json:"detail,omitempty"` // for people; do not parse it
 }
 
@@ -83,6 +84,14 @@ type Actor struct {
 	LoginUID *uint32 `json:"loginUid,omitempty"`
 }
 
+// A Checkpoint is the node's signature on its event's Node, Seq, Prev and Time,
+// and so on every line before. docs/evidence.md gives the text that is signed.
+type Checkpoint struct {
+	First     uint64 `json:"first"` // the oldest Seq that retention has kept
+	Key       string `json:"key"`   // a public Ed25519 key, in base64
+	Signature string `json:"signature"`
+}
+
 // Kind says which part of Seamwall an event comes from.
 type Kind string
 
@@ -97,11 +106,13 @@ const (
 	KindTask    Kind = "task"    // a task started or ended
 	KindGap     Kind = "gap"     // something was not enforced as asked
 	KindLost    Kind = "lost"    // a count of events whose details were not kept
+
+	KindCheckpoint Kind = "checkpoint" // a signature on the log so far
 )
 
 // Kinds lists every kind that this release writes.
 func Kinds() []Kind {
-	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost}
+	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost, KindCheckpoint}
 }
 
 // Verdict is what became of an attempt.
@@ -114,6 +125,9 @@ const (
 	Audited Verdict = "audited" // passed, and would have been denied under enforce
 )
 
+// Verdicts lists the verdicts.
+func Verdicts() []Verdict { return []Verdict{Allowed, Denied, Audited} }
+
 // A Filter selects events. Its zero value selects all.
 type Filter struct {
 	Task    string
@@ -121,6 +135,9 @@ type Filter struct {
 	Verdict Verdict
 	Since   time.Time
 	After   uint64 // only events with a greater Seq
+	Reason  Reason
+	Policy  string
+	Until   time.Time // only events before it
 }
 
 // Match reports whether the filter selects e.
@@ -129,5 +146,7 @@ func (f Filter) Match(e *Event) bool {
 		(f.Task == "" || e.Task != nil && e.Task.ID == f.Task) &&
 		(f.Kind == "" || e.Kind == f.Kind) &&
 		(f.Verdict == "" || e.Verdict == f.Verdict) &&
-		!e.Time.Before(f.Since)
+		(f.Reason == "" || e.Reason == f.Reason) &&
+		(f.Policy == "" || e.Task != nil && e.Task.Policy == f.Policy) &&
+		!e.Time.Before(f.Since) && (f.Until.IsZero() || e.Time.Before(f.Until))
 }

@@ -1,5 +1,10 @@
 package event
 
+import (
+	"maps"
+	"slices"
+)
+
 // Reason says why an event has its verdict.
 type Reason string
 
@@ -39,6 +44,8 @@ const (
 	ReasonBudget Reason = "budget"
 	ReasonTTL    Reason = "ttl"
 	ReasonLogIO  Reason = "log-unwritable"
+
+	ReasonUndelivered Reason = "undelivered"
 )
 
 // Reasons of handoff and socket events.
@@ -74,6 +81,9 @@ const (
 	ReasonReleased      Reason = "released"
 	ReasonDisplaced     Reason = "displaced"
 	ReasonLateLink      Reason = "late-link"
+	ReasonLogAltered    Reason = "log-altered"
+	ReasonCrashed       Reason = "crashed"
+	ReasonSigned        Reason = "signed"
 )
 
 var meanings = map[Reason]string{
@@ -129,8 +139,15 @@ var meanings = map[Reason]string{
 	ReasonReset:          "everything was removed from the kernel",
 	ReasonUnavailable:    "the kernel cannot enforce a feature that the task would have had",
 	ReasonFirewall:       "Seamwall's nftables table was removed, and has been put back",
+	ReasonUndelivered:    "a sink did not take some events in time",
+	ReasonLogAltered:     "the log was changed by something other than Seamwall",
+	ReasonCrashed:        "the last daemon did not stop in order, so repeats of its last seconds may be uncounted",
+	ReasonSigned:         "the node signed the log so far",
 	ReasonMarksLost:      "some marks are not in the kernel, or not in the store",
 }
+
+// Reasons lists every reason that this release writes.
+func Reasons() []Reason { return slices.Sorted(maps.Keys(meanings)) }
 
 // Meaning returns a phrase that explains the reason, or the reason itself if it
 // is from a later release.

@@ -8,25 +8,21 @@ import (
 	"os"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/policydir"
-	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/text"
-	"github.com/seamwall/seamwall/pkg/internal/version"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 type api struct {
 	*node
-	events   string
-	group    int            // whose members may call, or -1
-	policies *policydir.Dir // nil without --policy-dir
+	events string
+	group  int // whose members may call, or -1
 }
 
 func (a *api) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]func(*http.Request) (any, error){
-		"GET /v1/status":                   a.status,
+		"GET /v1/status":                   func(*http.Request) (any, error) { return a.status(), nil },
+		"POST /v1/checkpoints":             rootOnly(a.checkpoint),
 		"GET /v1/tasks":                    a.listTasks,
 		"POST /v1/tasks":                   a.startTask,
 		"DELETE /v1/tasks/{id}":            func(r *http.Request) (any, error) { return a.tasks.End(r.PathValue("id"), callerOf(r).Actor) },
@@ -76,20 +72,9 @@ func respond(w http.ResponseWriter, result any, err error) {
 	_ = json.NewEncoder(w).Encode(result) // fails only if the caller has gone
 }
 
-func (a *api) status(*http.Request) (any, error) {
-	status := client.Status{
-		Version: version.String(), PID: os.Getpid(), Features: a.features(),
-		HandoffMisses: a.support.Files.Misses(), Paused: task.Until(a.Pauses.Own(kernel.Node)),
-	}
-	if a.policies != nil {
-		status.PolicyFaults = a.policies.Faults()
-	}
-	return status, nil
-}
-
 func (a *api) policy(name string) (*policy.Policy, error) {
 	if a.policies == nil {
-		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q: the daemon has no --policy-dir (put it in /etc/seamwall/policies, then kill process %d and start the daemon again; tasks stay enforced)", name, os.Getpid()))
+		return nil, refuse(http.StatusNotFound, fmt.Errorf("no policy named %.100q: the daemon has no --policy-dir (put it in /etc/seamwall/policies, then restart the daemon, which is process %d; tasks stay enforced)", name, os.Getpid()))
 	}
 	p, names := a.policies.Get(name)
 	if fault := a.policies.FaultOf(name); p == nil && fault != nil {

@@ -15,7 +15,9 @@ import (
 
 func parseEventQuery(values url.Values) (client.EventQuery, error) {
 	q := client.EventQuery{Filter: event.Filter{Task: values.Get("task"), Kind: event.Kind(values.Get("kind")), Verdict: event.Verdict(values.Get("verdict"))}}
-	var errs [4]error
+	q.Reason, q.Policy = event.Reason(values.Get("reason")), values.Get("policy")
+	var errs [5]error
+	q.Until, errs[4] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("until"), "0001-01-01T00:00:00Z"))
 	q.Since, errs[0] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("since"), "0001-01-01T00:00:00Z"))
 	q.After, errs[1] = strconv.ParseUint(cmp.Or(values.Get("after"), "0"), 10, 64)
 	q.Last, errs[2] = strconv.Atoi(cmp.Or(values.Get("last"), "0"))
@@ -32,6 +34,7 @@ func (a *api) streamEvents(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/jsonl")
 	caller, reader := callerOf(r), eventlog.NewReader(a.events, q.Filter)
 	reader.Only = func(e *event.Event) bool { return caller.sees(e.Task) || caller.sees(e.Peer) }
+	reader.Brief = caller.UID == 0
 	send := func(_ *event.Event, line []byte) error {
 		_, err := w.Write(line)
 		return err
@@ -44,4 +47,12 @@ func (a *api) streamEvents(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		panic(http.ErrAbortHandler) // so that the stream does not look complete
 	}
+}
+
+func (a *api) checkpoint(*http.Request) (any, error) {
+	a.Egress.Sweep()
+	a.Egress.Flush()
+	a.Folder.FlushAll()
+	seq, err := a.Log.Checkpoint()
+	return client.Signed{Seq: seq}, err
 }

@@ -1,37 +1,36 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
-	"os/user"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/config"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/version"
 )
 
 // Options configure a daemon.
 type Options struct {
-	Layout    layout.Layout
-	PolicyDir string
-	DNSGrace  time.Duration
-	Catalogue string // a folder of additions to the catalogue
-	MarkQuota uint32
-	Group     *user.Group // whose members may use the API, or nil
+	config.Config
+	Layout layout.Layout
+	// Replace has it stop a daemon that is running, and take over.
+	Replace bool
+}
+
+// Check finds what it can of the faults that would keep a daemon from starting, and changes nothing.
+func Check(opts Options) error {
+	_, err := loadCatalogue(opts.Catalogue)
+	return err
 }
 
 // Run serves until the context ends. What is enforced then stays enforced.
@@ -40,13 +39,27 @@ func Run(ctx context.Context, opts Options) (err error) {
 	if err := l.Make(); err != nil {
 		return err
 	}
-	lock, err := lockInstance(l)
+	take := lockInstance
+	if opts.Replace {
+		take = stopDaemon
+	}
+	lock, err := take(l)
 	if err != nil {
 		return err
 	}
 	defer lock.release()
 
-	n, err := openNode(opts)
+	var watch monitor
+	if opts.MetricsAddress != "" {
+		server, err := watch.serve(opts.MetricsAddress)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+	}
+	hostname, _ := os.Hostname() // an event is still worth having without it
+	opts.Node = cmp.Or(opts.Node, hostname)
+	n, err := openNode(opts, watch.metrics)
 	if err != nil {
 		return err
 	}
@@ -68,11 +81,12 @@ func Run(ctx context.Context, opts Options) (err error) {
 		}
 	}
 	background.Go(func() { n.collectUnlogged(ctx, l) })
+	background.Go(func() { n.Log.Keep(ctx, n.revisionsInUse) })
 	if opts.PolicyDir != "" {
-		if api.policies, err = n.openPolicyDir(opts.PolicyDir); err != nil {
+		if n.policies, err = n.openPolicyDir(opts.PolicyDir); err != nil {
 			return err
 		}
-		background.Go(func() { watchPolicyDir(ctx, api.policies) })
+		background.Go(func() { watchPolicyDir(ctx, n.policies) })
 	}
 
 	listener, err := listen(l, api.group)
@@ -85,7 +99,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		BaseContext: func(net.Listener) context.Context { return ctx },
 	}
 	background.Go(func() {
-		<-ctx.Done()
+		watch.attend(ctx, n)
 		patience, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 		defer cancel()
 		_ = server.Shutdown(patience) // what is still running then fails as its parts close
@@ -120,48 +134,4 @@ func listen(l layout.Layout, group int) (listener *net.UnixListener, err error) 
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
-}
-
-func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
-	dir := policydir.New(path)
-	dir.Changed = n.tasks.Reload
-	dir.Fault = func(err error) {
-		slog.Error("bad policy; its last good version stays in force", "error", err)
-		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
-	}
-	dir.Vet = func(path string, content []byte) error {
-		resolved, err := filepath.EvalSymlinks(path)
-		if err != nil {
-			return err
-		}
-		if resolved, err = filepath.Abs(resolved); err != nil {
-			return err
-		}
-		file, err := n.support.Files.Vet(nofollow.User{}, resolved, fmt.Sprintf("%x", sha256.Sum256(content)))
-		if err == nil && file.Marked {
-			return errors.New("a task wrote this file (read it, then `seamwall approve` it)")
-		}
-		return err
-	}
-	if err := dir.Scan(false); err != nil {
-		return nil, fmt.Errorf("read --policy-dir: %w", err)
-	}
-	return dir, nil
-}
-
-func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {
-	tick := time.NewTicker(500 * time.Millisecond)
-	defer tick.Stop()
-	for failing := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-		err := dir.Scan(true)
-		if err != nil && !failing {
-			dir.Fault(err)
-		}
-		failing = err != nil
-	}
 }

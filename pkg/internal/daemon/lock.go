@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -44,4 +47,31 @@ func lockInstance(l layout.Layout) (*lock, error) {
 func (l *lock) release() {
 	_ = l.file.Truncate(0)
 	_ = l.file.Close()
+}
+
+// stopDaemon returns once the caller holds the instance's lock.
+func stopDaemon(l layout.Layout) (*lock, error) {
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		held, err := lockInstance(l)
+		var running *RunningError
+		if !errors.As(err, &running) {
+			return held, err
+		}
+		signal := unix.SIGTERM
+		if time.Since(start) > 10*time.Second {
+			signal = unix.SIGKILL
+		}
+		if time.Since(start) > 20*time.Second {
+			return nil, fmt.Errorf("%w, and will not stop", err)
+		}
+		if isDaemon(running.PID) {
+			_ = unix.Kill(running.PID, signal) // it may have just exited
+		}
+	}
+}
+
+// isDaemon tells one from a reset or a pause, which hold the lock for a moment.
+func isDaemon(pid int) bool {
+	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // absent once it has exited
+	return slices.Contains(strings.Split(string(cmdline), "\x00"), "daemon")
 }

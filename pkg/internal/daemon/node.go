@@ -13,13 +13,17 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/config"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/handoff"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/metrics"
+	"github.com/seamwall/seamwall/pkg/internal/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/sink"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -31,13 +35,15 @@ const rescue = "seamwall.handoff=off"
 // A node is the running parts of one instance.
 type node struct {
 	task.Parts
-	tasks   *task.Registry
-	support task.Support
-	closers []func() error
+	tasks    *task.Registry
+	support  task.Support
+	sinks    *sink.Group
+	policies *policydir.Dir // nil without --policy-dir
+	closers  []func() error
 }
 
-// openNode takes over what is in the kernel, and tests what the kernel enforces.
-func openNode(opts Options) (_ *node, err error) {
+// openNode takes over what is in the kernel, and tests what the kernel enforces. The metrics may be nil.
+func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	l := opts.Layout
 	known, err := loadCatalogue(opts.Catalogue)
 	if err != nil {
@@ -49,13 +55,17 @@ func openNode(opts Options) (_ *node, err error) {
 			_ = n.close()
 		}
 	}()
-	if err := n.openState(l); err != nil {
+	logging, names := eventlog.Options{Layout: l, Node: opts.Node, Limits: opts.Log}, egress.Options{Table: l.Name, Grace: opts.DNSGrace, Emit: n.emit}
+	if m != nil {
+		logging.Observe, names.Queue = m.Observe, m
+	}
+	if err := n.openState(logging, opts.Sinks); err != nil {
 		return nil, err
 	}
 	if err := n.openKernel(opts, known); err != nil {
 		return nil, err
 	}
-	if n.Egress, err = egress.New(n.Kernel, egress.Options{Table: l.Name, Grace: opts.DNSGrace, Emit: n.emit}); err != nil {
+	if n.Egress, err = egress.New(n.Kernel, names); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.Egress.Close)
@@ -84,22 +94,27 @@ func openNode(opts Options) (_ *node, err error) {
 	return n, nil
 }
 
-func (n *node) openState(l layout.Layout) (err error) {
+func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err error) {
+	l := logging.Layout
 	if n.Store, err = store.Open(l.Store()); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Store.Close)
-	if n.Log, err = openLog(l); err != nil {
+	if n.Log, err = eventlog.Open(logging); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Log.Close)
+	if n.sinks, err = sink.Start(sinks, n.Log, l.Events(), n.Store); err != nil {
 		return err
 	}
 	n.Folder = eventlog.NewFolder(n.Log)
-	n.closers = append(n.closers, n.Log.Close, func() error { n.Folder.Close(); return nil })
+	n.closers = append(n.closers, func() error {
+		n.Folder.Close()
+		_, _ = n.Log.Checkpoint() // now, so that the sinks get it; closing the log says if it fails
+		n.sinks.Close()
+		return nil
+	})
 	return nil
-}
-
-func openLog(l layout.Layout) (*eventlog.Log, error) {
-	hostname, _ := os.Hostname() // an event is still worth having without it
-	return eventlog.Open(l.Events(), hostname)
 }
 
 func (n *node) openKernel(opts Options, known *catalogue.Catalogue) (err error) {
@@ -195,7 +210,7 @@ func Probe() (features []client.Feature, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, clearKernel(l), os.RemoveAll(dir)) }()
-	n, err := openNode(Options{Layout: l, DNSGrace: egress.DefaultGrace, MarkQuota: 1})
+	n, err := openNode(Options{Layout: l, Config: config.Config{DNSGrace: egress.DefaultGrace, MarkQuota: 1}}, nil)
 	if err != nil {
 		features = []client.Feature{{Name: client.FeatureEgress, Detail: err.Error()}}
 		for _, name := range []string{client.FeatureNames, client.FeatureHandoff, client.FeatureSockets} {

@@ -2,19 +2,14 @@ package daemon
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
@@ -84,43 +79,4 @@ func findTask(l layout.Layout, id string) (*store.Task, error) {
 		return live[i], nil
 	}
 	return nil, cmp.Or[error](err, &client.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("no task named %.140q is running", id)})
-}
-
-// logAlone logs an event or, if a daemon holds the log and is stuck, leaves it for that one or the next.
-func logAlone(l layout.Layout, e event.Event) error {
-	lock, err := lockInstance(l)
-	if errors.As(err, new(*RunningError)) {
-		e.Detail += " (at " + time.Now().UTC().Format(time.RFC3339) + ")"
-		line, _ := json.Marshal(e) // no field of an event can fail to encode
-		name := fmt.Sprintf("%s/%d", l.Unlogged(), time.Now().UnixNano())
-		return errors.Join(os.MkdirAll(l.Unlogged(), 0o700), os.WriteFile(name, line, 0o600), os.Rename(name, name+".json"))
-	} else if err != nil {
-		return err
-	}
-	defer lock.release()
-	log, err := openLog(l)
-	if err != nil {
-		return err
-	}
-	log.Append(e)
-	return log.Close()
-}
-
-// collectUnlogged logs what logAlone has left, until the context ends.
-func (n *node) collectUnlogged(ctx context.Context, l layout.Layout) {
-	for {
-		entries, _ := os.ReadDir(l.Unlogged()) // mostly absent
-		for _, entry := range entries {
-			var e event.Event
-			name := filepath.Join(l.Unlogged(), entry.Name())
-			if line, err := os.ReadFile(name); filepath.Ext(name) == ".json" && err == nil && json.Unmarshal(line, &e) == nil && os.Remove(name) == nil {
-				n.Log.Append(e)
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-		}
-	}
 }

@@ -4,13 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
 	"github.com/seamwall/seamwall/pkg/internal/store"
@@ -41,7 +39,7 @@ func Reset(l layout.Layout) (tasks Removed, err error) {
 	if err := errors.Join(err, clearKernel(l)); err != nil {
 		return tasks, err
 	}
-	log, err := openLog(l)
+	log, err := eventlog.Open(eventlog.Options{Layout: l})
 	if err != nil {
 		return tasks, fmt.Errorf("the reset is done, but not logged: %w", err)
 	}
@@ -59,27 +57,6 @@ func releaseAttached(l layout.Layout) (int, error) {
 	}
 	released, err := task.ReleaseAttached(l.Name, s)
 	return released, errors.Join(err, s.Close())
-}
-
-// stopDaemon returns once the caller holds the instance's lock.
-func stopDaemon(l layout.Layout) (*lock, error) {
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		held, err := lockInstance(l)
-		var running *RunningError
-		if !errors.As(err, &running) {
-			return held, err
-		}
-		signal := unix.SIGTERM
-		if time.Since(start) > 10*time.Second {
-			signal = unix.SIGKILL
-		}
-		if time.Since(start) > 20*time.Second {
-			return nil, fmt.Errorf("%w, and will not stop", err)
-		}
-		if running.PID > 0 {
-			_ = unix.Kill(running.PID, signal) // it may have just exited
-		}
-	}
 }
 
 func clearKernel(l layout.Layout) error {

@@ -29,6 +29,13 @@ type Options struct {
 	Table string        // the name of its nftables table
 	Grace time.Duration // see DefaultGrace
 	Emit  func(event.Event)
+	Queue Gauge // may be nil
+}
+
+// A Gauge is told how the packets fare that wait for the daemon.
+type Gauge interface {
+	Served(took time.Duration)
+	Dropped()
 }
 
 // An Engine serves every task of a daemon.
@@ -37,12 +44,14 @@ type Engine struct {
 	table     string
 	grace     uint32
 	emit      func(event.Event)
+	gauge     Gauge
 	inherited map[uint32][]kernel.Memo // until Start
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	notices io.Closer
 	workers sync.WaitGroup
+	health  atomic.Pointer[Health]
 
 	home    atomic.Pointer[site]  // nil until Start
 	links   atomic.Pointer[links] // nil until a task has one
@@ -57,7 +66,7 @@ type Engine struct {
 func New(k *kernel.Kernel, opts Options) (*Engine, error) {
 	memos, err := k.Memos()
 	e := &Engine{
-		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit,
+		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit, gauge: opts.Queue,
 		inherited: memos, guards: map[uint32]*Guard{}, sites: map[uint64]*site{},
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
@@ -85,8 +94,18 @@ func (e *Engine) Start() (namesErr, err error) {
 	}
 	namesErr = home.serveNames(members)
 	e.home.Store(home)
+	e.health.Store(&Health{At: time.Now()})
 	return errors.Join(namesErr, home.showPulse()), e.startReports()
 }
+
+// Health is what the engine's upkeep last found. That runs every second, and takes all of its locks.
+type Health struct {
+	At       time.Time
+	Firewall error // why a table could not be put back
+}
+
+// Health is for an engine that has started.
+func (e *Engine) Health() Health { return *e.health.Load() }
 
 // Close stops serving. Tasks stay enforced, and their new names wait.
 func (e *Engine) Close() (err error) {

@@ -19,6 +19,7 @@ type lane struct {
 type laneItem struct {
 	size int
 	work func()
+	came time.Time // only for a gauge
 }
 
 // serve has work done in the task's turn, and reports whether there was room for it.
@@ -27,9 +28,16 @@ func (g *Guard) serve(size int, work func()) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.waiting) >= maxLanePackets || l.bytes+size > maxLaneBytes {
+		if g.engine.gauge != nil {
+			g.engine.gauge.Dropped()
+		}
 		return false
 	}
-	l.waiting, l.bytes = append(l.waiting, laneItem{size, work}), l.bytes+size
+	item := laneItem{size: size, work: work}
+	if g.engine.gauge != nil {
+		item.came = time.Now()
+	}
+	l.waiting, l.bytes = append(l.waiting, item), l.bytes+size
 	if !l.running {
 		l.running = true
 		g.engine.workers.Go(g.runLane)
@@ -61,7 +69,9 @@ func (g *Guard) runLane() {
 		} else if served > 0 {
 			runtime.Gosched() // or it would keep a core for 10 ms at a time
 		}
-		item.work()
+		if item.work(); g.engine.gauge != nil {
+			g.engine.gauge.Served(time.Since(item.came))
+		}
 	}
 }
 

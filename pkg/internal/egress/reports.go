@@ -53,7 +53,8 @@ func (e *Engine) startReports() error {
 				if ticks++; ticks%sweepEvery == 0 {
 					e.Sweep()
 				}
-				e.upkeep()
+				firewall := e.upkeep()
+				e.health.Store(&Health{time.Now(), firewall})
 			}
 		}
 	})
@@ -75,10 +76,10 @@ func (e *Engine) abort(n kernel.Notice) {
 	}
 }
 
-func (e *Engine) upkeep() {
+func (e *Engine) upkeep() (firewall error) {
 	guards := e.all()
 	if len(guards) == 0 {
-		return
+		return nil
 	}
 	e.Flush() // in case a notice found the ring full
 	for _, g := range guards {
@@ -94,10 +95,11 @@ func (e *Engine) upkeep() {
 		}
 		flushed, err := s.firewall.Repair()
 		logError("repair the firewall", err)
-		if flushed && err == nil {
+		if firewall = cmp.Or(firewall, err); flushed && err == nil {
 			e.emit(event.Event{Kind: event.KindGap, Reason: event.ReasonFirewall, Count: 1, Detail: "meanwhile, lookups and name checks were refused"})
 		}
 	}
+	return firewall
 }
 
 // Flush turns all that the kernel has counted so far into events.

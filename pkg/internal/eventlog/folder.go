@@ -71,6 +71,7 @@ func (f *Folder) Add(e event.Event) {
 	if e.Task != nil {
 		task = e.Task.ID
 	}
+	f.log.observe(&e)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.byTask[task] == nil {
@@ -84,7 +85,7 @@ func (f *Folder) Add(e event.Event) {
 		// A flood of what is allowed leaves room for refusals.
 		if (e.Verdict != event.Allowed || t.limiter.Tokens() > eventBurst/4) && t.limiter.Allow() {
 			t.repeats[key] = nil
-			f.log.Append(e)
+			f.log.appendSeen(e)
 			return
 		}
 		e = event.Event{Kind: event.KindLost, Verdict: e.Verdict, Reason: e.Reason, Count: e.Count, Task: e.Task, Bytes: e.Bytes}
@@ -134,7 +135,7 @@ func (f *Folder) write(t *folds) {
 		if key.kind != event.KindLost {
 			t.limiter.Reserve()
 		}
-		f.log.Append(*sum)
+		f.log.appendSeen(*sum)
 	}
 	if t.limiter.Tokens() < 0 {
 		clear(t.repeats)
@@ -148,6 +149,15 @@ func (f *Folder) Flush(task string) {
 	if t := f.byTask[task]; t != nil {
 		f.write(t)
 		delete(f.byTask, task)
+	}
+}
+
+// FlushAll writes the repeats so far, of every task.
+func (f *Folder) FlushAll() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, t := range f.byTask {
+		f.write(t)
 	}
 }
 

@@ -61,6 +61,15 @@ func (l Layout) Store() string { return filepath.Join(l.State, "store.db") }
 // Events returns the folder of the event log.
 func (l Layout) Events() string { return filepath.Join(l.State, "events") }
 
+// LogHead returns the path of the file that says where the log should end.
+func (l Layout) LogHead() string { return filepath.Join(l.State, "log.head") }
+
+// LogKey returns the path of the private key that signs the log.
+func (l Layout) LogKey() string { return filepath.Join(l.State, "log.key") }
+
+// Revisions returns the folder of the policies that the log names.
+func (l Layout) Revisions() string { return filepath.Join(l.State, "revisions") }
+
 // Reverted returns the folder in which revert keeps what a task had written.
 func (l Layout) Reverted() string { return filepath.Join(l.State, "reverted") }
 

@@ -58,6 +58,12 @@ func (d *Dir) Get(name string) (*policy.Policy, []string) {
 	return nil, names
 }
 
+// Names lists the policies.
+func (d *Dir) Names() []string {
+	_, names := d.Get("")
+	return names
+}
+
 // FaultOf returns what is wrong with the file that gives a policy, or that is named after it.
 func (d *Dir) FaultOf(name string) (err error) {
 	d.mu.Lock()

@@ -33,7 +33,7 @@ func (t *task) logEnd(why string, actor *event.Actor) {
 		t.guard.ReportLost()
 		r.Folder.Flush(t.record.ID)
 	}
-	if t.record.State == client.Detached {
+	if t.keepRevision(); t.record.State == client.Detached {
 		return
 	}
 	if t.guard != nil && t.isPastTTL() {

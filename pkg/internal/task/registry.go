@@ -290,6 +290,16 @@ func (r *Registry) List() []client.Task {
 	return list
 }
 
+// Records returns those of the live and the detached tasks, and waits for none of them.
+func (r *Registry) Records() (records []*store.Task) {
+	for _, t := range r.live() {
+		if record := t.published.Load(); record != nil {
+			records = append(records, record)
+		}
+	}
+	return records
+}
+
 // Writer names the task with a key, live or ended. It returns nil if there is none.
 func (r *Registry) Writer(key uint32) *event.Task {
 	r.mu.Lock()

@@ -81,7 +81,16 @@ func (t *task) settings(record *store.Task) (egress.Settings, error) {
 	return egress.Settings{Task: k, Subject: record.Subject(), Evaluator: evaluator, Search: record.DNS.Search, CutOff: cutOffReasons[record.State]}, err
 }
 
+func (t *task) keepRevision() {
+	if !t.quiet {
+		t.registry.Log.KeepRevision(t.record.PolicyDigest, t.record.Policy)
+	}
+}
+
 func (t *task) publish(record *store.Task) {
+	if t.keepRevision(); record.PolicyDigest != t.record.PolicyDigest {
+		defer t.keepRevision()
+	}
 	t.record = record
 	t.subject.Store(&keyedSubject{record.Subject(), record.Key})
 	t.published.Store(record)

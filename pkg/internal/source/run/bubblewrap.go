@@ -167,7 +167,7 @@ func (s *sandbox) mounts() []mount {
 		}
 	}
 	hide("1777", "/tmp", "/var/tmp", "/dev/shm", ".cache")
-	hide("0755", s.layout.State, s.layout.Run)
+	hide("0755", s.layout.State, s.layout.Run, "/etc/seamwall/secrets")
 	hide("0755", credentialFiles...)
 	if s.user.UID == 0 {
 		// Even without capabilities, root owns these. With a cgroup's folder it

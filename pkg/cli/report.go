@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/report"
+)
+
+func reportCommand() *cli.Command {
+	return &cli.Command{
+		Name: "report", Usage: "write one HTML page on what a task reached, was refused and handed off", ArgsUsage: "ID",
+		Description: "The page is made from the log, loads nothing and runs no script.",
+		Flags:       []cli.Flag{outFlag("page"), stateDirFlag()}, Before: wantArgs(1, 1), Action: writeReport,
+	}
+}
+
+func writeReport(c *cli.Context) error {
+	in, err := instanceOf(c)
+	if err != nil {
+		return err
+	}
+	id := in.taskID(c, c.Args().First())
+	if id == "" {
+		return usagef("the task's ID is empty")
+	}
+	page := report.New()
+	err = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Task: id}}, func(e *event.Event, _ []byte) error {
+		page.Add(e)
+		return nil
+	})
+	if err != nil && !errors.Is(err, errDamaged) {
+		return err
+	} else if page.IsEmpty() {
+		return exit{statusNo, fmt.Errorf("the log has no event of a task named %.140q (seamwall events --kind task lists them)", id)}
+	}
+	page.Damaged = err != nil
+	// A pause of the node is in none of the task's own events.
+	_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Kind: event.KindAdmin}}, page.AddOfNode) // as above
+	_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Kind: event.KindGap}}, page.AddOfNode)
+	return cmp.Or(writeOut(c, "seamwall-"+id+".html", page.Write), err)
+}

@@ -1,0 +1,66 @@
+package daemon
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/policydir"
+)
+
+func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
+	dir := policydir.New(path)
+	dir.Changed = n.tasks.Reload
+	dir.Fault = func(err error) {
+		slog.Error("bad policy; its last good version stays in force", "error", err)
+		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
+	}
+	dir.Vet = func(path string, content []byte) error {
+		resolved, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			return err
+		}
+		if resolved, err = filepath.Abs(resolved); err != nil {
+			return err
+		}
+		file, err := n.support.Files.Vet(nofollow.User{}, resolved, fmt.Sprintf("%x", sha256.Sum256(content)))
+		if err == nil && file.Marked {
+			return errors.New("a task wrote this file (read it, then `seamwall approve` it)")
+		}
+		return err
+	}
+	if err := dir.Scan(false); err != nil {
+		return nil, fmt.Errorf("read --policy-dir: %w", err)
+	}
+	return dir, nil
+}
+
+func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {
+	tick := time.NewTicker(500 * time.Millisecond)
+	defer tick.Stop()
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		err := dir.Scan(true)
+		if err != nil && !failing {
+			dir.Fault(err)
+		}
+		failing = err != nil
+	}
+}
+
+func (n *node) revisionsInUse() (digests []string) {
+	for _, record := range n.tasks.Records() {
+		digests = append(digests, record.PolicyDigest)
+	}
+	return digests
+}

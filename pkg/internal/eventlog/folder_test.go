@@ -1,0 +1,60 @@
+package eventlog
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/event"
+)
+
+func refusal(task, name string) event.Event {
+	return event.Event{Kind: event.KindDNS, Verdict: event.Denied, Count: 1, Task: &event.Task{ID: task}, Destination: &event.Destination{Name: name}}
+}
+
+func TestRepeatsAreFolded(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		f := NewFolder(open(t, dir))
+		for range 100 {
+			f.Add(refusal("a", "x.test"))
+		}
+		if len(readChain(t, dir)) != 1 {
+			t.Error("the first was not written at once")
+		}
+		time.Sleep(time.Minute)
+		if events := readChain(t, dir); len(events) != 2 || events[1].Count != 99 || len(f.byTask) != 0 {
+			t.Errorf("got %+v, with %d tasks remembered", events, len(f.byTask))
+		}
+	})
+}
+
+func TestFloodIsBoundedExactAndHarmsNoOtherTask(t *testing.T) {
+	dir := t.TempDir()
+	const seconds, perSecond = 60, 3000
+	synctest.Test(t, func(t *testing.T) {
+		f := NewFolder(open(t, dir))
+		for range seconds {
+			for i := range perSecond {
+				f.Add(refusal("flood", fmt.Sprint(i, ".test")))
+			}
+			time.Sleep(time.Second)
+		}
+		f.Add(refusal("quiet", "x.test"))
+		f.Close()
+		if lost := f.log.Stats().Lost; lost < seconds*perSecond/2 {
+			t.Errorf("only %d are counted as lost", lost)
+		}
+		time.Sleep(time.Minute)
+	})
+	events, counts := readChain(t, dir), map[string]uint64{}
+	for _, e := range events {
+		if counts[e.Task.ID] += e.Count; e.Task.ID == "quiet" && e.Kind == event.KindLost {
+			t.Error("the quiet task's event was lost")
+		}
+	}
+	if counts["flood"] != seconds*perSecond || counts["quiet"] != 1 || len(events) > 2*eventBurst+2*seconds*eventsPerSecond {
+		t.Errorf("%d events count %v", len(events), counts)
+	}
+}
