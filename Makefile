@@ -9,6 +9,7 @@ GO := bin/tools/go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo env) "PATH=$$PATH" SEAMWALL_TEST_BIN=$(SEAMWALL_TEST_BIN)
 ROOT_TEST = $(GO) test -count=1 -exec '$(subst $$PATH,$(PATH),$(AS_ROOT)) $(1)'
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+export NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 # Slow under emulation, and about the daemon rather than the kernel. They run on
 # the host in `make test`, and in guests too in `make soak`.
 HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted
@@ -19,11 +20,15 @@ FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
 
-.PHONY: build demo test test-host test-guests bench soak fuzz lint generate check-generated
+.PHONY: build dist demo test test-host test-guests bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
 	$(GO) build -o bin/ ./cmd/seamwall ./tests/probe
+
+dist: ## tarballs, .deb and .rpm packages for amd64 and arm64, in dist/
+	@scripts/setup build
+	scripts/dist
 
 demo: build ## show it at work, against servers of its own
 	@scripts/setup demo
@@ -87,11 +92,11 @@ lint: build ## golangci-lint and go vet, and a build for each architecture
 	$(GO) mod tidy -diff
 
 # The committed objects are reproducible with Debian 12's clang 19 and headers.
-generate: ## compile bpf/ into pkg/internal/kernel
+generate: ## compile bpf/ into pkg/internal/kernel, and write the dashboards
 	@scripts/setup generate
 	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 \
 	BPF2GO_CFLAGS="-O2 -g -Wall -Werror -mcpu=v3 -idirafter /usr/include/$$(gcc -dumpmachine)" \
-	$(GO) generate ./pkg/internal/kernel
+	$(GO) generate ./pkg/internal/kernel ./deploy/grafana
 
-check-generated: generate ## fail if the committed objects are not those of bpf/
-	git diff --exit-code --stat -- 'pkg/internal/kernel/*_bpfel.*'
+check-generated: generate ## fail if what is committed is not what generate makes
+	git diff --exit-code --stat -- 'pkg/internal/kernel/*_bpfel.*' 'deploy/grafana/*.json'
