@@ -87,9 +87,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.support.Files.Close, func() error { n.tasks.Close(); return nil })
-	if err := n.tasks.Open(n.support); err != nil {
-		return nil, err
-	}
+	n.tasks.Open(n.support)
 	debug.FreeOSMemory() // loading reads the kernel's types, which are not needed again
 	return n, nil
 }

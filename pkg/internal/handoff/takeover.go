@@ -100,7 +100,7 @@ func (g *Guard) takeOverWriters(named map[uint32]bool, complete time.Time) error
 		g.reportUnguarded(len(stored))
 	}
 	if len(forgotten) > 0 {
-		err = errors.Join(err, g.Store.ForgetWriters(forgotten))
+		logError("forget ended tasks", g.Store.ForgetWriters(forgotten))
 	}
 	return err
 }

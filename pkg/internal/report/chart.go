@@ -8,7 +8,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
-const maxBars = 96
+const minBars, maxBars = 10, 96
 
 // traffic sums bytes in steps that double as the task goes on.
 type traffic struct {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,7 @@ const formatVersion = "1"
 
 var (
 	metaBucket    = []byte("meta")
+	versionKey    = []byte("version")
 	liveBucket    = []byte("tasks")   // by key
 	writersBucket = []byte("writers") // ended tasks whose marks remain, by key
 )
@@ -62,7 +64,8 @@ type Grant struct {
 
 // Store is the open database.
 type Store struct {
-	db *bolt.DB
+	db      *bolt.DB
+	lastKey uint64 // that was given out, stored or not; changed only within an Update
 
 	flushing sync.Mutex
 	mu       sync.Mutex
@@ -75,18 +78,25 @@ func Open(path string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	err = db.Update(func(tx *bolt.Tx) error {
-		for _, name := range [][]byte{metaBucket, liveBucket, writersBucket, journalBucket} {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
+	// A store that is whole is only read, so that it opens on a full disk.
+	buckets, whole := [][]byte{metaBucket, liveBucket, writersBucket, journalBucket}, false
+	err = db.View(func(tx *bolt.Tx) error {
+		whole = !slices.ContainsFunc(buckets, func(name []byte) bool { return tx.Bucket(name) == nil })
+		if meta := tx.Bucket(metaBucket); meta != nil && string(meta.Get(versionKey)) != formatVersion {
+			return fmt.Errorf("%s has format %s, from a later release; this one reads format %s", path, meta.Get(versionKey), formatVersion)
 		}
-		meta := tx.Bucket(metaBucket)
-		if found := meta.Get([]byte("version")); found != nil && string(found) != formatVersion {
-			return fmt.Errorf("%s has format %s, from a later release; this one reads format %s", path, found, formatVersion)
-		}
-		return meta.Put([]byte("version"), []byte(formatVersion))
+		return nil
 	})
+	if err == nil && !whole {
+		err = db.Update(func(tx *bolt.Tx) error {
+			for _, name := range buckets {
+				if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+					return err
+				}
+			}
+			return tx.Bucket(metaBucket).Put(versionKey, []byte(formatVersion))
+		})
+	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
@@ -97,16 +107,15 @@ func Open(path string) (*Store, error) {
 func (s *Store) Close() error { return errors.Join(s.Flush(), s.db.Close()) }
 
 // Add stores a live task under the next key that is usable. No key is given twice.
+// If only the disk fails, the task still has one, which a later daemon may give again.
 func (s *Store) Add(t *Task, usable func(key uint32) bool) error {
 	return s.db.Update(func(tx *bolt.Tx) error {
-		for t.Key = 0; t.Key == 0 || !usable(t.Key); {
-			next, err := tx.Bucket(liveBucket).NextSequence()
-			if err != nil {
-				return err
-			}
-			t.Key = uint32(next)
+		live := tx.Bucket(liveBucket)
+		for t.Key, s.lastKey = 0, max(s.lastKey, live.Sequence()); t.Key == 0 || !usable(t.Key); {
+			s.lastKey++
+			t.Key = uint32(s.lastKey)
 		}
-		return put(tx.Bucket(liveBucket), t)
+		return errors.Join(live.SetSequence(s.lastKey), put(live, t))
 	})
 }
 

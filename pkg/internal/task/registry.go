@@ -92,7 +92,7 @@ func NewRegistry(parts Parts) (*Registry, error) {
 			continue
 		}
 		if t.quiet {
-			err = errors.Join(err, r.Store.End(*record, false))
+			r.storeEnd(record, false)
 		} else {
 			r.lost = append(r.lost, record)
 		}
@@ -140,7 +140,7 @@ func (r *Registry) Inherited() (running, lost []*store.Task) {
 
 // Open ends the lost tasks, starts the others' timers, and holds every later
 // task to what the kernel supports.
-func (r *Registry) Open(support Support) (err error) {
+func (r *Registry) Open(support Support) {
 	r.mu.Lock()
 	lost := r.lost
 	r.support, r.lost = support, nil
@@ -148,7 +148,7 @@ func (r *Registry) Open(support Support) (err error) {
 	for _, record := range lost {
 		t := &task{registry: r, record: record}
 		t.logEnd("it did not outlast a reboot or a reset", nil)
-		err = errors.Join(err, r.Store.End(*record, true))
+		r.storeEnd(record, true)
 	}
 	for _, t := range r.live() {
 		t.reportGaps()
@@ -156,7 +156,13 @@ func (r *Registry) Open(support Support) (err error) {
 	}
 	r.work.Go(r.watchPauses)
 	r.work.Go(r.watchLinks)
-	return err
+}
+
+// storeEnd lets a daemon start on a full disk, or after a reboot no file would be marked. The next one tries again.
+func (r *Registry) storeEnd(record *store.Task, writer bool) {
+	if err := r.Store.End(*record, writer); err != nil {
+		slog.Error("store the end of a task", "task", record.ID, "error", err)
+	}
 }
 
 // Close stops watching the tasks, which stay enforced.
@@ -181,7 +187,8 @@ func (r *Registry) add(t *task) error {
 	if len(r.bySlot) >= int(slots) {
 		return refusal(http.StatusConflict, "the node is at its limit of %d tasks", slots)
 	}
-	if err := r.Store.Add(t.record, func(key uint32) bool { return r.bySlot[key%slots] == nil }); err != nil {
+	// The self-test's task leaves nothing that its key is needed for later.
+	if err := r.Store.Add(t.record, func(key uint32) bool { return r.bySlot[key%slots] == nil }); err != nil && (!t.quiet || t.record.Key == 0) {
 		return fmt.Errorf("store the task: %w", err)
 	}
 	r.byID[t.record.ID], r.bySlot[t.record.Key%slots] = t, t
