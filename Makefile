@@ -2,6 +2,8 @@
 
 export CGO_ENABLED := 0
 export GOTOOLCHAIN := auto
+# As for the packages, so that all builds share what is compiled.
+export GOFLAGS += -trimpath
 export PATH := $(CURDIR)/bin/tools:$(PATH)
 export SEAMWALL_TEST_BIN := $(CURDIR)/bin
 
@@ -15,7 +17,7 @@ export NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
-GUESTS := handoff-7.3 handoff-6.1 egress-interface handoff-without-lsm egress-cgroup others runtimes egress-both
+GUESTS := handoff-7.3 handoff-6.1 egress-interface handoff-without-lsm egress-cgroup install others runtimes egress-both
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
@@ -62,14 +64,23 @@ guest-egress-%:
 guest-runtimes:
 	$(GUEST) 6.1 ./tests/runtimes
 
+guest-install:
+	rm -rf bin/packages
+	OUT=bin/packages VERSION=1 ARCHES=amd64 scripts/dist
+	OUT=bin/packages VERSION=2 scripts/dist
+	$(GO) run ./vmtests -kernels 6.12 -systemd -with bin/packages ./tests/install
+
 guest-others:
+	$(GO) run ./vmtests -kernels 6.12 -with deploy -run EveryPanel ./tests/observe
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run Announced ./tests/commands
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run SkippedPrograms ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands
 
 bench: build ## what enforcement costs
 	@scripts/setup demo test
-	$(call ROOT_TEST) -run '^$$' -bench . -benchtime 900x -timeout 1h ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench . -skip BenchmarkLog -benchtime 900x -timeout 1h ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals' -benchtime 1x ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 5x ./tests/bench
 	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff
 
 soak: build fuzz ## the long cases at full size, with the race detector in the daemon

@@ -156,11 +156,20 @@ paths:
         - {name: kind, in: query, schema: {type: string}}
         - {name: verdict, in: query, schema: {type: string}}
         - {name: since, in: query, schema: {type: string, format: date-time}}
+        - {name: until, in: query, schema: {type: string, format: date-time}}
+        - {name: reason, in: query, schema: {type: string}}
+        - {name: policy, in: query, schema: {type: string}}
         - {name: after, in: query, description: Only those with a greater seq, schema: {type: integer}}
         - {name: last, in: query, description: Start with only this many of the latest, schema: {type: integer}}
         - {name: follow, in: query, description: Go on with new events, schema: {type: boolean}}
       responses:
         "200": {description: OK, content: {application/jsonl: {}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/checkpoints:
+    post:
+      summary: Log and sign all that has happened so far. For root.
+      responses:
+        "200": {description: The latest checkpoint, content: {application/json: {schema: {type: object, properties: {seq: {type: integer}}}}}}
         default: {$ref: "#/components/responses/Error"}
 components:
   parameters:
@@ -184,6 +193,10 @@ components:
         policyFaults: {type: integer, description: Bad versions of files seen in --policy-dir}
         handoffMisses: {type: integer, description: Calls for which the kernel skipped a handoff program}
         paused: {$ref: "#/components/schemas/Paused"}
+        checks:
+          type: array
+          description: Those of /readyz. One that passes has no fault; a vital one's fault makes the daemon unready.
+          items: {type: object, properties: {name: {type: string}, fault: {type: string}, vital: {type: boolean}}}
         features:
           type: array
           items: {type: object, properties: {name: {type: string}, works: {type: boolean}, detail: {type: string}, fallback: {enum: [best-effort, scan]}}}

@@ -36,6 +36,8 @@ var (
 	bench   = flag.String("bench", "", "run the benchmarks that match instead, with a clock that counts instructions")
 	full    = flag.Bool("full", false, "run the long cases at full size")
 	earlier = flag.String("earlier", "", "also build this git revision, as seamwall-earlier, for the tests of an upgrade")
+	with    = flag.String("with", "", "copy this folder into the guest's working folder")
+	systemd = flag.Bool("systemd", false, "boot into systemd, on a root that can be written")
 	timeout = flag.Duration("timeout", 30*time.Minute, "limit for each guest")
 )
 
@@ -63,8 +65,10 @@ func run(packages []string) error {
 		return err
 	}
 
-	if _, err := debian.GVisor.Fetch(ctx); err != nil {
-		return err
+	for _, set := range []debian.Set{debian.GVisor, debian.Prometheus} {
+		if _, err := set.Fetch(ctx); err != nil {
+			return err
+		}
 	}
 
 	// One guest for each package and kernel keeps every core busy to the end.
@@ -136,6 +140,9 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	for name, regexp := range map[string]string{"run": *pattern, "skip": *skipped, "bench": *bench, "at": *points} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(share, name), []byte(regexp), 0o644))
 	}
+	if *with != "" {
+		err = errors.Join(err, os.CopyFS(filepath.Join(share, filepath.Base(*with)), os.DirFS(*with)))
+	}
 	if err != nil {
 		return err
 	}
@@ -143,7 +150,7 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, strings.TrimSpace(*cmdline+" "+*points)))
 	fmt.Fprintln(out, "===", what)
 	start := time.Now()
-	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, CountInstructions: *bench != ""}
+	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, Systemd: *systemd, CountInstructions: *bench != ""}
 	command := `./test -test.v -test.timeout=0 -test.run "$(cat run)" -test.skip "$(cat skip)"`
 	if *bench != "" {
 		command = `./test -test.timeout=0 -test.run '^$' -test.v -test.bench "$(cat bench)" -test.benchtime 1x`

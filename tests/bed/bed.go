@@ -44,6 +44,9 @@ const insideVariable = "SEAMWALL_TEST_BED"
 // Entered reports whether the program is in namespaces that Again made.
 func Entered() bool { return os.Getenv(insideVariable) != "" }
 
+// Claim has New use the machine's own namespaces. It is for a guest, whose services must reach the bed.
+func Claim() error { return os.Setenv(insideVariable, "1") }
+
 // Enter calls Again and exits with its status, and so returns only in the new namespaces.
 func Enter() {
 	if !Entered() {

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -170,10 +167,6 @@ func BenchmarkIdleDaemon(b *testing.B) {
 	for b.Loop() {
 		time.Sleep(10 * time.Millisecond)
 	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", daemon.PID()))
-	h.Must(b, err)
-	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	h.Must(b, err)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(kibibytes/1024, "MiB-resident")
+	b.ReportMetric(memory(b, daemon, "VmRSS"), "MiB-resident")
 }

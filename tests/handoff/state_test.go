@@ -150,7 +150,7 @@ func TestLimitsAndFaults(t *testing.T) {
 		root(t, daemon.State, "rm filler")
 		h.Must(t, unix.Kill(daemon.PID(), unix.SIGCONT))
 	})
-	t.Run("a reset", func(t *testing.T) {
+	t.Run("a reset, and a start on a full disk", func(t *testing.T) {
 		dir := h.Folder(t)
 		daemon.Run(t, dir, "sh", "-c", plant("script")).Finish(t).Want(t, 0)
 		wantRefused(t, dir, "./script")
@@ -159,8 +159,10 @@ func TestLimitsAndFaults(t *testing.T) {
 			host(t, dir, "./script")
 			return h.Unless(ran(dir), "it is still refused")
 		})
+		root(t, daemon.State, "! cat /dev/zero >filler")
 		daemon.Start(t)
 		wantRefused(t, dir, "./script")
+		root(t, daemon.State, "rm filler")
 	})
 }
 

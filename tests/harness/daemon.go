@@ -21,6 +21,7 @@ import (
 type Daemon struct {
 	*client.Client
 	State   string
+	Stdout  *os.File // if it is set before Start
 	flags   []string
 	process *exec.Cmd
 	exited  chan struct{}
@@ -57,7 +58,9 @@ func (d *Daemon) start() error {
 	}
 	defer log.Close()
 	process, exited := d.Command(append([]string{"daemon"}, d.flags...)...), make(chan struct{})
-	process.Stderr = log
+	if process.Stderr = log; d.Stdout != nil {
+		process.Stdout = d.Stdout
+	}
 	if err := process.Start(); err != nil {
 		return err
 	}
@@ -115,6 +118,18 @@ func (d *Daemon) Kill(t testing.TB) {
 		default:
 		}
 	})
+}
+
+// Stop ends the daemon as systemd would, and checks that it went in order.
+func (d *Daemon) Stop(t testing.TB) {
+	t.Helper()
+	Must(t, unix.Kill(d.PID(), unix.SIGTERM))
+	select {
+	case <-d.exited:
+		Must(t, Unless(d.process.ProcessState.Success(), "the daemon failed as it stopped:\n"+d.stderr()))
+	case <-time.After(Patience):
+		t.Fatal("the daemon does not stop")
+	}
 }
 
 func (d *Daemon) reset() error {

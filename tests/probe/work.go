@@ -47,6 +47,13 @@ func prepare(name, address string) (step func() error, err error) {
 			_ = connectAndClose(to)
 			return nil
 		}, nil
+	case "scan-denied":
+		port := to.Port()
+		return func() error {
+			port = max(port+1, 1024)
+			_ = connectAndClose(netip.AddrPortFrom(to.Addr(), port))
+			return nil
+		}, nil
 	case "half-hello":
 		var held [2000]net.Conn
 		next := 0

@@ -33,6 +33,9 @@ var (
 	GVisor = Set{Name: "gvisor", Suite: "bookworm-backports", Packages: []string{"runsc"}}
 )
 
+// Prometheus is not installed, as its package would start a server.
+var Prometheus = Set{Name: "prometheus", Suite: "bookworm", Packages: []string{"prometheus"}}
+
 // Cache returns the folder that holds every Set.
 func Cache() (string, error) {
 	if dir := os.Getenv(CacheVariable); dir != "" {

@@ -29,6 +29,8 @@ type Options struct {
 	Output  io.Writer // the guest's console
 	Disk    string    // a file that the guest gets as /dev/vda, once it has loaded virtio_blk
 	Tap     string    // a tap of the host's that the guest gets as eth0, once it has loaded virtio_net
+	// Systemd makes that the first process, with nothing but its journal running, and keeps changes to the root in memory.
+	Systemd bool
 	// CountInstructions makes a nanosecond of the guest's clock one instruction.
 	CountInstructions bool
 }
@@ -46,7 +48,11 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	initrd, err := k.writeInitrd(ctx, scratch)
+	var modules []string
+	if opts.Systemd {
+		modules, opts.Cmdline = []string{"overlay"}, opts.Cmdline+" with_systemd=1"
+	}
+	initrd, err := k.writeInitrd(ctx, scratch, modules...)
 	if err != nil {
 		return 0, err
 	}

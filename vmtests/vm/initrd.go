@@ -16,8 +16,8 @@ import (
 var initScript []byte
 
 // writeInitrd packs busybox, the init script and the modules that the 9p root
-// needs into dir, and returns the archive's path.
-func (k *Kernel) writeInitrd(ctx context.Context, dir string) (string, error) {
+// needs, and any more, into dir, and returns the archive's path.
+func (k *Kernel) writeInitrd(ctx context.Context, dir string, more ...string) (string, error) {
 	tree := filepath.Join(dir, "initrd")
 	busybox, err := os.ReadFile("/bin/busybox")
 	if err != nil {
@@ -32,7 +32,7 @@ func (k *Kernel) writeInitrd(ctx context.Context, dir string) (string, error) {
 		return "", err
 	}
 
-	plan, err := debian.Output(ctx, "", "modprobe", "-d", k.dir, "-S", k.Release, "--show-depends", "-a", "virtio_pci", "9pnet_virtio", "9p")
+	plan, err := debian.Output(ctx, "", "modprobe", append([]string{"-d", k.dir, "-S", k.Release, "--show-depends", "-a", "virtio_pci", "9pnet_virtio", "9p"}, more...)...)
 	if err != nil {
 		return "", err
 	}
