@@ -42,8 +42,11 @@ groups:
         annotations:
           summary: Seamwall on {{ $labels.instance }} fails its {{ $labels.check }} check.
           description: '/readyz and "seamwall doctor" say why. For the log, look for a full disk.'
+      # What a daemon counts as it starts is no increase, hence the second line of this and others.
       - alert: SeamwallGap
-        expr: increase(seamwall_gaps_total{reason!="unavailable"}[10m]) > 0
+        expr: >-
+          increase(seamwall_gaps_total{reason!="unavailable"}[10m]) > 0
+          or seamwall_gaps_total{reason!="unavailable"} > 0 and on (job, instance) time() - process_start_time_seconds < 600
         labels: {severity: warning}
         annotations:
           summary: Something on {{ $labels.instance }} was not enforced or recorded as asked ({{ $labels.reason }}).
@@ -63,7 +66,9 @@ groups:
           summary: The {{ $labels.guard }} guard on {{ $labels.instance }} only audits.
           description: '"seamwall events --reason paused" says who asked, and "seamwall resume" ends it.'
       - alert: SeamwallEventsLost
-        expr: increase(seamwall_events_lost_total[10m]) > 0
+        expr: >-
+          increase(seamwall_events_lost_total[10m]) > 0
+          or seamwall_events_lost_total > 0 and on (job, instance) time() - process_start_time_seconds < 600
         labels: {severity: warning}
         annotations:
           summary: The log of {{ $labels.instance }} lacks the details of some events.
@@ -75,7 +80,9 @@ groups:
           summary: Sink {{ $labels.sink }} on {{ $labels.instance }} is over 15 minutes behind.
           description: '"seamwall doctor" gives its last error. Events are given up after 72 hours.'
       - alert: SeamwallSinkDropped
-        expr: increase(seamwall_sink_dropped_total[1h]) > 0
+        expr: >-
+          increase(seamwall_sink_dropped_total[1h]) > 0
+          or seamwall_sink_dropped_total > 0 and on (job, instance) time() - process_start_time_seconds < 3600
         labels: {severity: warning}
         annotations:
           summary: Sink {{ $labels.sink }} on {{ $labels.instance }} will never get some events.

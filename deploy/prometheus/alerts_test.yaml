@@ -120,3 +120,20 @@ tests:
       - expr: *firing
         eval_time: 70m
         exp_samples: []
+  - name: what a daemon counts as it starts alerts too, and not for ever
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{instance="n1"}', values: 0x70}
+      - {series: 'seamwall_gaps_total{instance="n1", reason="log-altered"}', values: 1x70}
+      - {series: 'seamwall_events_lost_total{instance="n1"}', values: 1x70}
+      - {series: 'seamwall_sink_dropped_total{instance="n1", sink="s"}', values: 1x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="SeamwallEventsLost"}', value: 1}
+          - {labels: '{alertname="SeamwallGap"}', value: 1}
+          - {labels: '{alertname="SeamwallSinkDropped"}', value: 1}
+      - expr: *firing
+        eval_time: 65m
+        exp_samples: []

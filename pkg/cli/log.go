@@ -28,6 +28,7 @@ func logCommand() *cli.Command {
 				&cli.StringFlag{Name: "task", Usage: "only the events of the task `ID`, and those that bear on every task"},
 				&cli.StringFlag{Name: "since", Usage: "only those from `TIME` on: 15m, 2026-01-02 or RFC 3339"},
 				&cli.StringFlag{Name: "until", Usage: "only those before `TIME`"},
+				&cli.StringSliceFlag{Name: "key", Usage: "also trust the public key in `FILE`, which the node had earlier; repeat it for several"},
 				outFlag("bundle"), stateDirFlag(),
 			},
 			Before: wantArgs(0, 0), Action: exportLog,
@@ -82,6 +83,10 @@ func exportLog(c *cli.Context) (err error) {
 		return usagef("--task is empty (leave it out to export every task's events)")
 	}
 	selection.Since, selection.Until = selection.Since.UTC(), selection.Until.UTC()
+	earlier, err := parseTrust(c)
+	if err != nil {
+		return err
+	}
 	in, err := loggedInstance(c)
 	if err != nil {
 		return err
@@ -90,7 +95,7 @@ func exportLog(c *cli.Context) (err error) {
 		fmt.Fprintln(os.Stderr, "seamwall: warning: the last events have no checkpoint:", text.Escape(err.Error()))
 	}
 	selection.Task = in.taskID(c, selection.Task)
-	export, err := evidence.Prepare(in.layout, selection)
+	export, err := evidence.Prepare(in.layout, selection, earlier.Keys...)
 	if err != nil {
 		return err
 	}

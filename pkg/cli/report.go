@@ -41,7 +41,8 @@ func writeReport(c *cli.Context) error {
 	}
 	page.Damaged = err != nil
 	// A pause of the node is in none of the task's own events.
-	_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Kind: event.KindAdmin}}, page.AddOfNode) // as above
-	_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Kind: event.KindGap}}, page.AddOfNode)
+	for _, kind := range []event.Kind{event.KindAdmin, event.KindGap, event.KindLost} {
+		_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Kind: kind}}, page.AddOfNode) // as above
+	}
 	return cmp.Or(writeOut(c, "seamwall-"+id+".html", page.Write), err)
 }

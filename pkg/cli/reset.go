@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"os/exec"
 
 	"github.com/urfave/cli/v2"
 
@@ -19,6 +20,10 @@ func resetCommand() *cli.Command {
 			in, err := ownInstance(c)
 			if err != nil {
 				return err
+			}
+			// One that is failing to start has no lock, and systemd would start it again.
+			if in.isService() {
+				_ = exec.CommandContext(c.Context, systemctl, "stop", unit).Run() // Reset stops one that runs
 			}
 			tasks, err := daemon.Reset(in.layout)
 			done := "killed " + text.Count(tasks.Killed, "task")

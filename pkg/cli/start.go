@@ -63,7 +63,7 @@ func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 	}
 	logStart, _ := log.Seek(0, io.SeekEnd)
 	daemon := exec.Command(self, "daemon", "--state-dir="+in.dir)
-	daemon.Dir, daemon.Env, daemon.Stdout, daemon.Stderr = "/", []string{}, log, log
+	daemon.Dir, daemon.Env, daemon.Stderr = "/", []string{}, log
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {
 		return nil, nil, errors.Join(err, log.Close())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -180,7 +181,8 @@ func ParseAddress(s string) (string, error) {
 		address = "127.0.0.1:" + s
 	}
 	host, port, err := net.SplitHostPort(address)
-	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 || strings.ContainsAny(host, "/ ") {
+	_, named := netip.ParseAddr(host) // the daemon starts before names can be resolved
+	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 || named != nil && host != "" && host != "localhost" {
 		return "", fmt.Errorf("%s is not an address to listen on (write 127.0.0.1:9477, or :9477 for every interface)", yamlfile.Quote(s))
 	}
 	return address, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,7 +55,7 @@ func (d *decoder) sink(n *yaml.Node) (c sink.Config) {
 			c.Checkpoints, saysCheckpoints = yamlfile.Scalar(d, n, yamlfile.ParseBool)
 		},
 	})
-	if saysCheckpoints && !c.Checkpoints && len(c.Kinds) == 0 {
+	if saysCheckpoints && !c.Checkpoints && len(c.Kinds)+len(c.Verdicts) == 0 {
 		c.Kinds = slices.DeleteFunc(event.Kinds(), func(kind event.Kind) bool { return kind == event.KindCheckpoint })
 	}
 	switch c.Name, c.FromStart = cmp.Or(c.Name, string(c.Type)), from == "start"; {
@@ -125,17 +126,23 @@ func (d *decoder) roots(s string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// file reads {file: PATH}.
+// file reads {file: PATH}. It quotes no other field, which may be the secret itself.
 func (d *decoder) file(n *yaml.Node) (path string) {
 	before := len(d.Errors)
+	if pairs := yamlfile.Resolve(n).Content; len(pairs) != 2 || !strings.EqualFold(pairs[0].Value, "file") {
+		d.Failf(n, "expected {file: PATH}")
+		return ""
+	}
 	if d.Fields(n, yamlfile.Fields{"file": yamlfile.Into(d, &path, d.secretPath)}); path == "" && len(d.Errors) == before {
 		d.Failf(n, "expected {file: PATH}")
 	}
 	return path
 }
 
+var secretSyntax = regexp.MustCompile(`^(?i)(whsec_|(bearer|basic|token|apikey) )`)
+
 func (d *decoder) secretPath(s string) (string, error) {
-	if strings.HasPrefix(s, "whsec_") || strings.HasPrefix(s, "Bearer ") {
+	if secretSyntax.MatchString(s) {
 		return "", errors.New("this is the secret, not its path (put it in a file that only root can read)")
 	}
 	return d.path(s)

@@ -49,13 +49,13 @@ func Run(ctx context.Context, opts Options) (err error) {
 	}
 	defer lock.release()
 
-	var watch monitor
+	watch := monitor{patient: os.Getenv("NOTIFY_SOCKET") != ""}
 	if opts.MetricsAddress != "" {
-		server, err := watch.serve(opts.MetricsAddress)
+		stop, err := watch.serve(opts.MetricsAddress)
 		if err != nil {
 			return err
 		}
-		defer server.Close()
+		defer stop()
 	}
 	hostname, _ := os.Hostname() // an event is still worth having without it
 	opts.Node = cmp.Or(opts.Node, hostname)
@@ -64,6 +64,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, n.close()) }()
+	n.moreChecks = append(n.moreChecks, watch.checks)
 	for _, f := range n.features() {
 		if !f.Works {
 			slog.Warn("unavailable", "feature", f.Name, "why", f.Detail)

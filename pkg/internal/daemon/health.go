@@ -38,6 +38,9 @@ func (n *node) checks() (checks []client.Check) {
 	for _, s := range n.sinks.Stats() {
 		add("sink "+s.Name, false, s.Fault)
 	}
+	for _, more := range n.moreChecks {
+		checks = append(checks, more()...)
+	}
 	return checks
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -35,18 +34,24 @@ const (
 
 // A monitor shows a daemon to Prometheus, to probes and to systemd.
 type monitor struct {
-	metrics *metrics.Metrics     // nil without an address
-	node    atomic.Pointer[node] // nil while it starts or stops
+	metrics *metrics.Metrics      // nil without an address
+	node    atomic.Pointer[node]  // nil while it starts or stops
+	patient bool                  // it waits for a port that is in use
+	fault   atomic.Pointer[error] // while it does
 
 	counting sync.Mutex
 	counted  time.Time
 	fills    []metrics.Fill
 }
 
-func (m *monitor) serve(address string) (io.Closer, error) {
+func (m *monitor) serve(address string) (stop func(), err error) {
 	listener, err := listenTCP(address)
-	if err != nil {
+	// Any user can take the port, and must not keep a service from guarding the node by that.
+	if err != nil && (!errors.Is(err, unix.EADDRINUSE) || !m.patient) {
 		return nil, fmt.Errorf("serve the metrics: %w", err)
+	} else if err != nil {
+		slog.Warn("the metrics will be served once their port is free", "error", err)
+		m.fault.Store(&err)
 	}
 	m.metrics = metrics.New()
 	mux := http.NewServeMux()
@@ -61,8 +66,27 @@ func (m *monitor) serve(address string) (io.Closer, error) {
 		}), 5*time.Second, "the daemon is stuck\n"))
 	}
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 15 * time.Second, IdleTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
-	go server.Serve(netutil.LimitListener(listener, maxWatchers)) //nolint:errcheck // it returns once it is closed
-	return server, nil
+	stopped := make(chan struct{})
+	go func() {
+		for listener == nil {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(2 * time.Second):
+				listener, _ = listenTCP(address) // the first error stands
+			}
+		}
+		m.fault.Store(nil)
+		_ = server.Serve(netutil.LimitListener(listener, maxWatchers)) // it returns once it is closed
+	}()
+	return func() { close(stopped); _ = server.Close() }, nil
+}
+
+func (m *monitor) checks() []client.Check {
+	if err := m.fault.Load(); err != nil {
+		return []client.Check{{Name: "metrics", Fault: (*err).Error()}}
+	}
+	return nil
 }
 
 // listenTCP lets systemd start the daemon before the network has its addresses.
@@ -144,6 +168,7 @@ func (m *monitor) attend(ctx context.Context, n *node) {
 
 // expectPolicies has their series scraped at 0, or a rate would miss what a first task does at once.
 func (m *monitor) expectPolicies(n *node) {
+	m.metrics.Expect(metrics.OtherPolicy)
 	m.metrics.Expect("run") // that of a run without --policy
 	for _, record := range n.tasks.Records() {
 		m.metrics.Expect(record.Policy.Metadata.Name)

@@ -40,6 +40,8 @@ type node struct {
 	sinks    *sink.Group
 	policies *policydir.Dir // nil without --policy-dir
 	closers  []func() error
+	// moreChecks are of what is outside the node. They are all there before it serves.
+	moreChecks []func() []client.Check
 }
 
 // openNode takes over what is in the kernel, and tests what the kernel enforces. The metrics may be nil.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -59,7 +60,8 @@ func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {
 }
 
 func (n *node) revisionsInUse() (digests []string) {
-	for _, record := range n.tasks.Records() {
+	writers, _ := n.Store.Writers() // a bundle says which revisions it lacks
+	for _, record := range slices.Concat(n.tasks.Records(), writers) {
 		digests = append(digests, record.PolicyDigest)
 	}
 	return digests

@@ -46,12 +46,16 @@ func (l *Log) Checkpoint() (seq uint64, err error) {
 		}
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err == nil && signed != (Link{}) {
+	fresh := err == nil && signed != (Link{})
+	if fresh {
 		l.head.Signed = signed
 		err = l.saveHead()
 	}
-	return l.head.Signed.Seq, err
+	seq = l.head.Signed.Seq
+	if l.mu.Unlock(); fresh && err == nil {
+		err = syncFile(l.opts.Layout.LogHead())
+	}
+	return seq, err
 }
 
 // writeCheckpoint returns the files to sync, of which so many are full.

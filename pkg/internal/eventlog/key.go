@@ -41,19 +41,17 @@ func LoadKey(l layout.Layout) (ed25519.PrivateKey, error) {
 }
 
 // makeKey saves the head first, so that a key without one shows that it was removed.
+// A head that says "closed" must not outlast a loss of power either.
 func (l *Log) makeKey() error {
 	l.mu.Lock()
 	err := l.saveHead()
 	l.mu.Unlock()
-	if err != nil || l.key != nil {
+	if err = errors.Join(err, syncFile(l.opts.Layout.LogHead())); err != nil || l.key != nil {
 		return err
 	}
 	_, key, _ := ed25519.GenerateKey(nil)      // the system's randomness does not fail
 	der, _ := x509.MarshalPKCS8PrivateKey(key) // nor does this, for such a key
-	if err = syncFile(l.opts.Layout.LogHead()); err == nil {
-		err = writeWhole(l.opts.Layout.LogKey(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
-	}
-	if err == nil {
+	if err = writeWhole(l.opts.Layout.LogKey(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})); err == nil {
 		l.key = key
 	}
 	return err

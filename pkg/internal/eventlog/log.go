@@ -112,14 +112,16 @@ func (l *Log) appendSeen(e event.Event) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.catchUp()
-	err := l.write(&e, nil)
+	err, count := l.write(&e, nil), cmp.Or(e.Count, 1)
+	if e.Reason == event.ReasonUndelivered { // what a sink has missed is still in the log
+		count = 1
+	}
 	if err != nil {
-		l.head.Lost += cmp.Or(e.Count, 1)
+		l.head.Lost += count
 		_ = l.saveHead() // in place, so it mostly works on a full disk
 	}
-	// What a sink has missed is still in the log.
 	if err != nil || e.Kind == event.KindLost && e.Reason != event.ReasonUndelivered {
-		l.stats.Lost += cmp.Or(e.Count, 1)
+		l.stats.Lost += count
 	}
 	return l.head.Last.Seq
 }

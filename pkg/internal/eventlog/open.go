@@ -25,7 +25,7 @@ func Open(opts Options) (*Log, error) {
 		l.altered = err.Error()
 	}
 	crashed := l.head.Open
-	if err := l.resume(); err != nil {
+	if err := l.resume(err == nil && !crashed); err != nil {
 		return nil, err
 	}
 	if l.head.Boot, l.head.Open = bootID(), true; l.head.Last != l.head.Signed && l.head.Last.Seq > 0 {
@@ -41,7 +41,8 @@ func Open(opts Options) (*Log, error) {
 }
 
 // resume finds the end of the chain, and holds it against the head.
-func (l *Log) resume() error {
+func (l *Log) resume(closed bool) error {
+	closedAt := l.head.Last.Seq
 	segments, err := Segments(l.opts.Layout.Events())
 	if err != nil {
 		return err
@@ -81,6 +82,9 @@ func (l *Log) resume() error {
 	}
 	if l.head.Last = found.last; found.damaged {
 		l.altered = "its last line is not an event"
+		return nil
+	} else if closed && found.last.Seq > closedAt {
+		l.altered = fmt.Sprintf("it was closed at event %d, and ends at %d", closedAt, found.last.Seq)
 		return nil
 	}
 	if torn {

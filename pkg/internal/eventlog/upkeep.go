@@ -78,9 +78,12 @@ func (l *Log) prune(inUse func() []string) error {
 	if expired == 0 {
 		return nil
 	}
-	_, _ = l.Checkpoint() // on a full disk, it works once these are gone
+	_, unsaid := l.Checkpoint()
 	for _, s := range segments[:expired] {
 		err = errors.Join(err, os.Remove(s.Path))
 	}
-	return errors.Join(err, l.pruneRevisions(infos[expired-1].ModTime(), inUse()))
+	if unsaid != nil { // on a full disk, it works now that those are gone
+		_, unsaid = l.Checkpoint()
+	}
+	return errors.Join(err, unsaid, l.pruneRevisions(infos[expired-1].ModTime(), inUse()))
 }

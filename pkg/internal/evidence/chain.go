@@ -34,6 +34,7 @@ type chain struct {
 	prev      eventlog.Link
 	unread    bool   // the line before was no event, and that has been said
 	retained  uint64 // as the last good checkpoint has it
+	expiredTo uint64 // retention took the events before it while the log was being read
 	nodes     map[string]bool
 	strangers map[string]int // each untrusted key's place among the findings
 	witnesses map[uint64][]*event.Event
@@ -67,7 +68,7 @@ func (c *chain) add(line []byte, file string, number int) *event.Event {
 		c.findf(Misplaced, e.Seq, c.prev.Seq, "event %d comes after event %d (line %d of %s)", e.Seq, c.prev.Seq, number, file)
 	case e.Seq == want && e.Prev != c.prev.Hash:
 		c.findf(Edited, c.prev.Seq, c.prev.Seq, "event %d has been changed: event %d holds another hash for it (line %d of %s)", c.prev.Seq, e.Seq, number, file)
-	case e.Seq > want && c.Events > 0 && !c.sparse && (!c.unread || e.Seq > want+1):
+	case e.Seq > want && c.Events > 0 && !c.sparse && e.Seq != c.expiredTo && (!c.unread || e.Seq > want+1):
 		c.findf(Missing, want, e.Seq-1, "%s missing (before line %d of %s)", span(want, e.Seq-1), number, file)
 	}
 	if c.Events++; c.Events == 1 {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"os"
@@ -180,6 +181,89 @@ func TestARestartHidesNoCutAndAfterPassesOverIt(t *testing.T) {
 	}
 }
 
+// forge rewrites a log as one can who lacks the key: it keeps some events, and mends the chain and the head.
+func forge(t *testing.T, l layout.Layout, head eventlog.Head, change func([]*event.Event) []*event.Event) {
+	var events []*event.Event
+	for line := range bytes.Lines(whole(t, l)) {
+		e, err := eventlog.Decode(line)
+		must(t, err)
+		events = append(events, e)
+	}
+	var content []byte
+	head.Last = eventlog.Link{Hash: eventlog.Hash(nil)}
+	for _, e := range change(events) {
+		e.Seq, e.Prev = head.Last.Seq+1, head.Last.Hash
+		line, _ := json.Marshal(e)
+		content, head.Last = append(append(content, line...), '\n'), eventlog.Link{Seq: e.Seq, Hash: eventlog.Hash(line)}
+	}
+	record, _ := json.Marshal(head)
+	first := segments(t, l)[0].Path
+	must(t, os.RemoveAll(l.Events()), os.Mkdir(l.Events(), 0o700), os.WriteFile(first, content, 0o600),
+		os.WriteFile(l.LogHead(), fmt.Appendf(nil, "%s\n%08x\n", record, crc32.ChecksumIEEE(record)), 0o600))
+}
+
+func publicKey(t *testing.T, l layout.Layout) ed25519.PublicKey {
+	key, err := eventlog.LoadKey(l)
+	must(t, err)
+	return key.Public().(ed25519.PublicKey)
+}
+
+func TestALogWithoutItsCheckpointsIsNotTheKeys(t *testing.T) {
+	for _, first := range []uint64{1, 1000} {
+		l := sample(t)
+		witnesses, err := ReadWitnesses(bytes.NewReader(whole(t, l)))
+		must(t, err)
+		forge(t, l, eventlog.Head{First: first}, func(events []*event.Event) []*event.Event {
+			return slices.DeleteFunc(events, func(e *event.Event) bool { return e.Kind == event.KindCheckpoint })
+		})
+		if got := problems(check(t, l, Trust{Keys: []ed25519.PublicKey{publicKey(t, l)}})); !strings.HasSuffix(got, "other-key 0-0") {
+			t.Errorf("got %s", got)
+		}
+		if got := problems(check(t, l, Trust{Witnesses: witnesses})); !strings.HasPrefix(got, "edited 1-6") {
+			t.Errorf("with the first event at %d, got %s", first, got)
+		}
+	}
+}
+
+func TestLinesAddedToAClosedLogAreFound(t *testing.T) {
+	l := sample(t)
+	head, err := os.ReadFile(l.LogHead())
+	forge(t, l, eventlog.Head{}, func(events []*event.Event) []*event.Event {
+		return append(events, &event.Event{Version: 1, Kind: event.KindEgress})
+	})
+	must(t, err, os.WriteFile(l.LogHead(), head, 0o600))
+	if got := problems(check(t, l, Trust{})); got != "edited 28-28" {
+		t.Errorf("got %s", got)
+	}
+	if write(t, l, nil); problems(check(t, l, Trust{})) != "altered 28-28" {
+		t.Errorf("after a start, got %s", problems(check(t, l, Trust{})))
+	}
+}
+
+func TestAnExportTrustsTheEarlierKeysThatItIsGiven(t *testing.T) {
+	l := sample(t)
+	earlier := publicKey(t, l)
+	must(t, os.Remove(l.LogKey()))
+	write(t, l, []event.Event{of("a", event.KindTask, event.ReasonEnded)})
+	if m, _ := export(t, l, Selection{}); m.Log.OK() {
+		t.Error("an unknown key was trusted")
+	}
+	_, files := export(t, l, Selection{}, earlier)
+	for want, keys := range map[bool][]ed25519.PublicKey{true: {earlier, publicKey(t, l)}, false: {publicKey(t, l)}} {
+		if bundle, err := verifyFiles(files, Trust{Keys: keys}); err != nil || bundle.OK() != want {
+			t.Errorf("with %d keys, got %+v, %v", len(keys), bundle, err)
+		}
+	}
+}
+
+func TestAPeriodWithinAnOutageHasItsGap(t *testing.T) {
+	l, epoch := layout.Layout{State: t.TempDir()}, time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	write(t, l, []event.Event{of("a", event.KindTask, event.ReasonStarted), of("", event.KindLost, event.ReasonLogIO), of("a", event.KindEgress, event.ReasonNameRule), of("", event.KindAdmin, event.ReasonCrashed)})
+	if _, files := export(t, l, Selection{Since: epoch.Add(10 * time.Second), Until: epoch.Add(20 * time.Second)}); listed(files[gapsFile].Data) != "log-unwritable" {
+		t.Errorf("got %s", files[gapsFile].Data)
+	}
+}
+
 func TestCopiesFindWhatRootHasRewritten(t *testing.T) {
 	l := sample(t)
 	witnesses, err := ReadWitnesses(bytes.NewReader(whole(t, l)))
@@ -217,9 +301,9 @@ func TestWitnessesAreFoundAsSinksKeepThem(t *testing.T) {
 	}
 }
 
-func export(t testing.TB, l layout.Layout, s Selection) (*Manifest, fstest.MapFS) {
+func export(t testing.TB, l layout.Layout, s Selection, earlier ...ed25519.PublicKey) (*Manifest, fstest.MapFS) {
 	t.Helper()
-	x, err := Prepare(l, s)
+	x, err := Prepare(l, s, earlier...)
 	must(t, err)
 	var archive bytes.Buffer
 	must(t, x.Write(&archive))
@@ -261,6 +345,7 @@ func TestBundleHoldsItsSelectionAndNoOtherTasks(t *testing.T) {
 	for selection, want := range map[Selection][2]string{
 		{Task: "a"}: {"a:started resumed signed a:name-rule b:shared firewall-flushed a:ended signed", "paused firewall-flushed"},
 		{Since: epoch.Add(5 * time.Minute), Until: epoch.Add(6 * time.Minute)}: {"a:name-rule b:shared firewall-flushed a:ended policy-fault signed", "firewall-flushed policy-fault"},
+		{Task: "a", Since: epoch.Add(7 * time.Minute)}:                         {"firewall-flushed a:ended signed", "firewall-flushed"},
 		{Since: epoch.Add(time.Hour)}:                                          {},
 	} {
 		m, files := export(t, l, selection)

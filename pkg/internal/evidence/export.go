@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"archive/zip"
+	"bytes"
 	"crypto/ed25519"
 	"crypto/sha256"
 	_ "embed"
@@ -58,17 +59,22 @@ type Export struct {
 	Manifest
 	layout layout.Layout
 	key    ed25519.PrivateKey
+	public []ed25519.PublicKey // the key's own first
 	extent extent
 }
 
-// Prepare checks the log, and finds a selection in it.
-func Prepare(l layout.Layout, s Selection) (*Export, error) {
+// Prepare checks the log, and finds a selection in it. It trusts the node's key, and those that it had earlier.
+func Prepare(l layout.Layout, s Selection, earlier ...ed25519.PublicKey) (*Export, error) {
 	key, err := eventlog.LoadKey(l)
 	if err != nil {
 		return nil, fmt.Errorf("load the key that signs the log: %w", err)
 	}
 	x := &Export{layout: l, key: key, extent: extent{Selection: s, pauses: map[string][][]byte{}}}
-	log, err := verify(l, Trust{}, x.extent.see)
+	var trust Trust
+	if x.public = append([]ed25519.PublicKey{key.Public().(ed25519.PublicKey)}, earlier...); len(earlier) > 0 {
+		trust.Keys = x.public
+	}
+	log, err := verify(l, trust, x.extent.see)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +114,7 @@ func (x *Export) Write(w io.Writer) (err error) {
 	}
 	digests := map[string]bool{}
 	addBytes(readmeFile, readme)
-	addBytes(keyFile, KeyPEM(x.key.Public().(ed25519.PublicKey)))
+	addBytes(keyFile, KeyPEM(x.public...))
 	add(eventsFile, func(w io.Writer) error { return x.writeEvents(w, digests) })
 	add(gapsFile, x.writeGaps)
 	for _, digest := range slices.Sorted(maps.Keys(digests)) {
@@ -165,10 +171,14 @@ func (x *Export) writeGaps(w io.Writer) (err error) {
 			err = errors.Join(err, write(line))
 		}
 	}
-	return errors.Join(err, x.each(func(e *event.Event, line []byte) error {
-		if !IsGap(e) {
+	err = errors.Join(err, x.each(func(e *event.Event, line []byte) error {
+		if !IsGap(e) || slices.ContainsFunc(x.extent.outage, func(later []byte) bool { return bytes.Equal(later, line) }) {
 			return nil
 		}
 		return write(line)
 	}))
+	for _, line := range x.extent.outage {
+		err = errors.Join(err, write(line))
+	}
+	return err
 }

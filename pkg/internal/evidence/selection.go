@@ -2,6 +2,8 @@ package evidence
 
 import (
 	"bytes"
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
@@ -35,8 +37,12 @@ type extent struct {
 	closing     uint64 // the first checkpoint from last on
 	started     bool   // the first is the task's start
 	running     bool
+	ended       bool // before the period
 	// pauses holds, by task or "", those that had not ended before first.
 	pauses map[string][][]byte
+	// outage holds what the daemon said of a full disk or a crash that lasted past the period.
+	outage [][]byte
+	past   bool // the log has gone on as usual since
 }
 
 func (x *extent) see(e *event.Event, line []byte) {
@@ -44,15 +50,23 @@ func (x *extent) see(e *event.Event, line []byte) {
 	switch {
 	case inPeriod && x.concerns(e, line):
 		if x.first == 0 {
-			x.first, x.started, x.running = e.Seq, e.Reason == event.ReasonStarted, true
+			x.first, x.started, x.running = e.Seq, e.Reason == event.ReasonStarted, !x.ended
 		}
-		if x.last, x.closing = e.Seq, 0; e.Kind == event.KindTask {
+		if x.last, x.closing = e.Seq, 0; e.Kind == event.KindTask && x.Task != "" {
 			x.running = e.Reason != event.ReasonEnded
 		}
 	case inPeriod && x.running && BearsOnAll(e):
-		x.last, x.closing = e.Seq, 0
-	case x.first == 0 && (x.Until.IsZero() || e.Time.Before(x.Until)) && (e.Task == nil || x.concerns(e, line)):
-		x.followPauses(e, line)
+		x.first, x.last, x.closing = cmp.Or(x.first, e.Seq), e.Seq, 0
+	case !x.Until.IsZero() && !e.Time.Before(x.Until):
+		x.past = x.past || !slices.Contains([]event.Reason{event.ReasonLogIO, event.ReasonCrashed, event.ReasonLogAltered}, e.Reason)
+		if !x.past && (x.running || x.Task == "") {
+			x.outage = append(x.outage, bytes.Clone(line))
+		}
+	case x.first == 0 && (e.Task == nil || x.concerns(e, line)):
+		if x.followPauses(e, line); e.Kind == event.KindTask && x.Task != "" {
+			x.ended = e.Reason == event.ReasonEnded
+			x.running = !x.ended
+		}
 	}
 	if e.Kind == event.KindCheckpoint && x.first > 0 && x.closing == 0 {
 		x.closing = e.Seq
@@ -73,7 +87,9 @@ func (x *extent) followPauses(e *event.Event, line []byte) {
 		return
 	}
 	if whole, err := eventlog.Decode(line); err == nil && EndsPause(whole) {
-		delete(x.pauses, task)
+		if delete(x.pauses, task); task == "" && whole.Actor != nil {
+			clear(x.pauses) // to resume the node resumes its tasks
+		}
 	} else if e.Reason == event.ReasonPaused || e.Reason == event.ReasonResumed && x.pauses[task] != nil {
 		x.pauses[task] = append(x.pauses[task], bytes.Clone(line))
 	}

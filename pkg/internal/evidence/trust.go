@@ -23,10 +23,13 @@ import (
 // maxDocument bounds a file of checkpoints that is not one record to a line.
 const maxDocument = 32 << 20
 
-// KeyPEM returns a public key as OpenSSL reads it.
-func KeyPEM(key ed25519.PublicKey) []byte {
-	der, _ := x509.MarshalPKIXPublicKey(key) // does not fail for such a key
-	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
+// KeyPEM returns public keys as OpenSSL reads them.
+func KeyPEM(keys ...ed25519.PublicKey) (text []byte) {
+	for _, key := range keys {
+		der, _ := x509.MarshalPKIXPublicKey(key) // does not fail for such a key
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})...)
+	}
+	return text
 }
 
 // A key in base64, with or without the start that says in DER that it is Ed25519.

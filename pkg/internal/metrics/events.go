@@ -13,8 +13,8 @@ import (
 const (
 	maxPolicies = 64
 	policyIdle  = time.Hour
-	// otherPolicy stands for the rest, and for what is of no known task. No policy can have this name.
-	otherPolicy = "(other)"
+	// OtherPolicy stands for the rest, and for what is of no known task. No policy can have this name.
+	OtherPolicy = "(other)"
 )
 
 // The values of the labels. Every series of a policy is made at its first event,
@@ -50,7 +50,7 @@ func (m *Metrics) Observe(e *event.Event) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	policy := otherPolicy
+	policy := OtherPolicy
 	if e.Task != nil {
 		policy = e.Task.Policy
 	}
@@ -96,8 +96,8 @@ func (m *Metrics) Expect(policy string) {
 // admit returns the label under which a policy is counted.
 func (m *Metrics) admit(policy string) string {
 	_, known := m.policies[policy]
-	if !known && policy != otherPolicy && len(m.policies) >= maxPolicies && !m.evict() {
-		return m.admit(otherPolicy)
+	if !known && policy != OtherPolicy && len(m.policies) >= maxPolicies && !m.evict() {
+		return m.admit(OtherPolicy)
 	}
 	if m.policies[policy] = time.Now(); known {
 		return policy
@@ -130,7 +130,7 @@ func (m *Metrics) admit(policy string) string {
 
 func (m *Metrics) evict() bool {
 	for policy, last := range m.policies {
-		if time.Since(last) < policyIdle || policy == otherPolicy {
+		if time.Since(last) < policyIdle || policy == OtherPolicy {
 			continue
 		}
 		delete(m.policies, policy)

@@ -27,7 +27,7 @@ func TestPoliciesAreBoundedAndNothingIsUncounted(t *testing.T) {
 		for i := range 3 * maxPolicies {
 			m.Observe(refusal(fmt.Sprint("p", i), "x.test", 2))
 		}
-		if got := testutil.ToFloat64(m.flows.WithLabelValues("denied", "not-allowed", otherPolicy)); got != 2*(2*maxPolicies+1) {
+		if got := testutil.ToFloat64(m.flows.WithLabelValues("denied", "not-allowed", OtherPolicy)); got != 2*(2*maxPolicies+1) {
 			t.Errorf("%v are counted for the others", got)
 		}
 		time.Sleep(policyIdle)

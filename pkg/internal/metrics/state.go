@@ -40,10 +40,6 @@ func (*stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (c *stateCollector) Collect(metrics chan<- prometheus.Metric) {
-	read := c.read.Load()
-	if read == nil {
-		return
-	}
 	// A label, if there is one, is given as its name and its value.
 	put := func(kind prometheus.ValueType) func(name, help string, value float64, label ...string) {
 		return func(name, help string, value float64, label ...string) {
@@ -51,12 +47,19 @@ func (c *stateCollector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, label[:half], nil), kind, value, label[half:]...)
 		}
 	}
-	s, gauge, counter := (*read)(), put(prometheus.GaugeValue), put(prometheus.CounterValue)
+	read, gauge, counter := c.read.Load(), put(prometheus.GaugeValue), put(prometheus.CounterValue)
+	passed := func(check string, ok bool) {
+		gauge("seamwall_check_passed", "Whether a check passes that /readyz depends on.", flag(ok), "check", check)
+	}
+	if passed("daemon", read != nil); read == nil {
+		return
+	}
+	s := (*read)()
 	gauge("seamwall_tasks", "Tasks that are running.", float64(s.Tasks))
 	gauge("seamwall_marked_files", "Files that the kernel holds marks for.", float64(s.Marks))
 	for _, check := range s.Status.Checks {
 		if check.Vital {
-			gauge("seamwall_check_passed", "Whether a check passes that /readyz depends on.", flag(check.Fault == ""), "check", check.Name)
+			passed(check.Name, check.Fault == "")
 		}
 	}
 	for _, feature := range s.Status.Features {

@@ -2,13 +2,13 @@ package sink
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/eventlog"
@@ -18,10 +18,11 @@ import (
 // maxQueued is how many events a sink holds in memory, beside those set aside.
 const maxQueued = 256
 
-// A cursor is what is stored of a sink: it is owed the events past After, and those in Aside.
+// A cursor is what is stored of a sink: it is owed the events past After, those in Aside, and those of Spill.
 type cursor struct {
 	After uint64   `json:"after"`
 	Aside []uint64 `json:"aside,omitempty"`
+	Spill spill    `json:"spill,omitzero"`
 }
 
 // Stats describe a sink since the daemon started.
@@ -38,6 +39,7 @@ type Stats struct {
 type feed struct {
 	config  Config
 	log     *eventlog.Log
+	dir     string
 	cursors store.Table[cursor]
 	reader  *eventlog.Reader
 	stored  cursor
@@ -46,16 +48,13 @@ type feed struct {
 	read  uint64 // the last Seq
 	queue []parcel
 	aside []*held
+	spill spill
+	// spilling says that no event since the spill's last has been taken, so that it can grow.
+	spilling bool
+	refused  error // why the last event was set aside, or rejected
 
 	stats Stats
 	shown atomic.Pointer[Stats]
-}
-
-// A held event is retried apart from the queue.
-type held struct {
-	parcel
-	due  time.Time
-	pace *backoff.ExponentialBackOff
 }
 
 func newFeed(c Config, log *eventlog.Log, dir string, cursors store.Table[cursor]) *feed {
@@ -68,8 +67,9 @@ func newFeed(c Config, log *eventlog.Log, dir string, cursors store.Table[cursor
 		at.After = segments[0].First - 1
 	}
 	at.Aside = slices.DeleteFunc(at.Aside, func(seq uint64) bool { return seq > at.After })
+	at.Spill.Last = min(at.Spill.Last, at.After)
 	cursors.Put(c.Name, at)
-	f := &feed{config: c, log: log, cursors: cursors, stored: at, owed: at.Aside, read: at.After, stats: Stats{Name: c.Name}}
+	f := &feed{config: c, log: log, dir: dir, spill: at.Spill, cursors: cursors, stored: at, owed: at.Aside, read: at.After, stats: Stats{Name: c.Name}}
 	if len(f.owed) > 0 {
 		at.After = slices.Min(f.owed) - 1
 	}
@@ -119,15 +119,11 @@ func (f *feed) fill() error {
 	return err
 }
 
-func (f *feed) setAside(p parcel, wait time.Duration) {
-	f.aside = append(f.aside, &held{p, time.Now().Add(wait), newBackOff(maxHoldOff)})
-}
-
-// dropExpired is for a receiver that has just failed.
-func (f *feed) dropExpired() {
+// dropExpired is for a receiver that has been failing for as long.
+func (f *feed) dropExpired(ctx context.Context) {
 	var count uint64
-	for len(f.queue) > 0 && time.Since(f.queue[0].Time) >= retryFor {
-		f.queue, count = f.queue[1:], count+1
+	for len(f.queue) > 0 && time.Since(f.queue[0].Time) >= retryFor && ctx.Err() == nil {
+		f.queue, f.spilling, count = f.queue[1:], false, count+1
 		_ = f.fill() // an error comes again at the next
 	}
 	f.drop(count, "its receiver failed for 72 hours")
@@ -140,16 +136,26 @@ func (f *feed) drop(count uint64, why string) {
 	}
 }
 
+// dropParcels gives up so many of them. To log the loss of the word of a loss, or of its checkpoint, would never end.
+func (f *feed) dropParcels(parcels []parcel, count uint64, why string) {
+	if slices.ContainsFunc(parcels, func(p parcel) bool { return p.Reason != event.ReasonUndelivered && p.Kind != event.KindCheckpoint }) {
+		f.drop(count, why)
+	} else {
+		f.stats.Dropped += count
+	}
+}
+
 // publish has the cursor stored, and the counts shown.
 func (f *feed) publish() {
-	at, stats := cursor{After: f.read, Aside: slices.Clone(f.owed)}, f.stats
+	at, stats := cursor{After: f.read, Aside: slices.Clone(f.owed), Spill: f.spill}, f.stats
+	stats.Fault = cmp.Or(stats.Fault, f.refused)
 	if len(f.queue) > 0 {
 		at.After, stats.Oldest = f.queue[0].Seq-1, f.queue[0].Time
 	}
 	for _, h := range slices.Backward(f.aside) {
 		at.Aside, stats.Oldest = append(at.Aside, h.Seq), h.Time
 	}
-	if f.shown.Store(&stats); at.After != f.stored.After || !slices.Equal(at.Aside, f.stored.Aside) {
+	if f.shown.Store(&stats); at.After != f.stored.After || at.Spill != f.stored.Spill || !slices.Equal(at.Aside, f.stored.Aside) {
 		f.stored = at
 		f.cursors.Put(f.config.Name, at)
 	}

@@ -34,7 +34,7 @@ func Start(configs []Config, log *eventlog.Log, dir string, s *store.Store) (*Gr
 }
 
 func (g *Group) add(c Config, courier courier, log *eventlog.Log, dir string, s *store.Store) {
-	g.rounds = append(g.rounds, &round{feed: newFeed(c, log, dir, store.NewTable[cursor](s, "cursors")), courier: courier, pace: newBackOff(maxBackOff)})
+	g.rounds = append(g.rounds, &round{feed: newFeed(c, log, dir, store.NewTable[cursor](s, "cursors")), courier: courier, began: time.Now(), pace: newBackOff(maxBackOff)})
 }
 
 func (g *Group) start(s *store.Store) {

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,10 +13,9 @@ import (
 )
 
 const (
-	retryFor   = 72 * time.Hour  // from an event's time
+	retryFor   = 72 * time.Hour  // from an event's time, and from when the receiver began to fail
 	maxBackOff = 5 * time.Minute // while the receiver fails
 	maxHoldOff = time.Hour       // for an event that is set aside, and for a Retry-After
-	maxAside   = 1024
 	// maxFaults is how many answers of 500 in a row are put down to the event, not the receiver.
 	maxFaults = 8
 )
@@ -32,6 +32,9 @@ type round struct {
 	courier courier
 	pace    *backoff.ExponentialBackOff
 	faults  int
+	began   time.Time
+	failing time.Time // since when; zero if it is not
+	quiet   time.Time // until when what is aside is left alone
 }
 
 // run returns when the context ends or, once closing has, when it would have to wait.
@@ -59,14 +62,13 @@ func (r *round) run(ctx, closing context.Context) {
 
 // step returns how long there is nothing more to do. Unless it is backing off, a new event ends that.
 func (r *round) step(ctx context.Context) (wait time.Duration, backingOff bool) {
-	if err := r.fill(); err != nil {
+	if err := errors.Join(r.fill(), r.takeUpSpill()); err != nil {
 		return r.failed(err), true
 	} else if len(r.queue) == 0 {
 		return r.retryAside(ctx), false
 	}
 	r.publish() // a receiver that hangs is behind from now
-	// A queue that is stuck for want of room needs what was set aside to go.
-	if wait = r.deliver(ctx); wait == 0 || len(r.aside)+r.courier.most() > maxAside {
+	if wait = r.deliver(ctx); wait == 0 {
 		r.retryAside(ctx)
 	}
 	return wait, wait > 0
@@ -78,8 +80,21 @@ func (r *round) send(ctx context.Context, parcels []parcel) error {
 		return err
 	}
 	r.stats.Delivered += uint64(len(parcels)) - rejected
-	r.drop(rejected, "its receiver rejected them")
+	if rejected > 0 {
+		r.refused = errors.New("the receiver rejects some events")
+	} else if len(r.aside) == 0 {
+		r.refused = nil
+	}
+	r.dropParcels(parcels, rejected, "its receiver rejected them")
 	return nil
+}
+
+func (r *round) recovered() {
+	if r.stats.Fault != nil {
+		slog.Info("a sink works again", "sink", r.config.Name)
+	}
+	r.faults, r.stats.Fault, r.failing, r.quiet = 0, nil, time.Time{}, time.Time{}
+	r.pace.Reset()
 }
 
 // deliver tries the front of the queue, and returns how long to leave the receiver alone.
@@ -88,11 +103,8 @@ func (r *round) deliver(ctx context.Context) time.Duration {
 	err := r.send(ctx, parcels)
 	switch {
 	case err == nil:
-		if r.stats.Fault != nil {
-			slog.Info("a sink works again", "sink", r.config.Name)
-		}
-		r.queue, r.faults, r.stats.Fault = r.queue[len(parcels):], 0, nil
-		r.pace.Reset()
+		r.queue, r.spilling = r.queue[len(parcels):], false
+		r.recovered()
 		return 0
 	case ctx.Err() != nil:
 		return time.Second
@@ -101,16 +113,16 @@ func (r *round) deliver(ctx context.Context) time.Duration {
 	if status == http.StatusInternalServerError {
 		r.faults++
 	}
-	if (isAboutContent(status) || r.faults >= maxFaults) && len(r.aside)+len(parcels) <= maxAside {
-		for _, p := range parcels {
-			r.setAside(p, time.Second)
-		}
-		if r.queue, r.faults = r.queue[len(parcels):], 0; isAboutContent(status) {
+	if isAboutContent(status) || r.faults >= maxFaults {
+		r.passOver(parcels)
+		if r.faults, r.refused = 0, err; isAboutContent(status) {
 			r.pace.Reset()
 			return 0
 		}
 	}
-	r.dropExpired()
+	if time.Since(r.failing) >= retryFor {
+		r.dropExpired(ctx)
+	}
 	return wait
 }
 
@@ -133,38 +145,10 @@ func (r *round) failed(err error) time.Duration {
 	if r.stats.Failures++; r.stats.Fault == nil {
 		slog.Warn("a sink is failing, and will be tried again", "sink", r.config.Name, "error", err)
 	}
-	r.stats.Fault = err
+	r.stats.Fault, r.failing = err, cmp.Or(r.failing, time.Now())
 	wait := r.pace.NextBackOff()
 	if refused := (*refusal)(nil); errors.As(err, &refused) {
 		wait = max(wait, min(refused.retryAfter, maxHoldOff))
 	}
 	return wait
-}
-
-// retryAside tries the first event that is due, and returns how long it is until the next is.
-func (r *round) retryAside(ctx context.Context) time.Duration {
-	i := slices.IndexFunc(r.aside, func(h *held) bool { return !time.Now().Before(h.due) })
-	if i >= 0 && ctx.Err() == nil {
-		h := r.aside[i]
-		err := r.send(ctx, []parcel{h.parcel})
-		switch {
-		case err == nil:
-			if r.aside = slices.Delete(r.aside, i, i+1); len(r.queue) == 0 {
-				r.stats.Fault = nil
-			}
-		case ctx.Err() != nil:
-		case time.Since(h.Time) >= retryFor:
-			r.aside = slices.Delete(r.aside, i, i+1)
-			r.stats.Failures++
-			r.drop(1, "its receiver refused them for 72 hours")
-		default:
-			r.stats.Failures++
-			h.due = time.Now().Add(h.pace.NextBackOff())
-		}
-	}
-	next := maxHoldOff
-	for _, h := range r.aside {
-		next = min(next, time.Until(h.due))
-	}
-	return next
 }

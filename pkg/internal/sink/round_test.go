@@ -203,11 +203,14 @@ func TestARefusedEventHoldsUpNoOtherAndIsStillOwed(t *testing.T) {
 
 func TestAWrongSecretLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, all := &receiver{answer: always(&refusal{status: http.StatusBadRequest})}, numbers(maxAside+100)
+		r, all := &receiver{answer: always(&refusal{status: http.StatusBadRequest})}, numbers(3*maxAside)
 		n := start(t, t.TempDir(), r)
 		defer n.stop(t)
 		n.emit(all...)
 		time.Sleep(time.Hour)
+		if synctest.Wait(); n.Stats()[0].Fault == nil {
+			t.Error("no fault is shown")
+		}
 		r.set(always(nil))
 		time.Sleep(2 * maxHoldOff)
 		synctest.Wait()
@@ -231,4 +234,71 @@ func TestEventsThatExpireUnsentAreCounted(t *testing.T) {
 			t.Errorf("got %+v", n.Stats())
 		}
 	})
+}
+
+func TestAFloodOfRefusedEventsHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, r := t.TempDir(), &receiver{answer: func(detail string) error {
+			if detail == "hostile" {
+				return &refusal{status: http.StatusForbidden}
+			}
+			return nil
+		}}
+		n := start(t, dir, r)
+		n.emit(append(slices.Repeat([]string{"hostile"}, maxAside+10), "a", "hostile", "b")...)
+		if r.want(t, "a", "b"); n.Stats()[0].Dropped != 1 || n.Stats()[0].Fault == nil {
+			t.Errorf("got %+v", n.Stats())
+		}
+		n.stop(t)
+		r.set(always(nil))
+		defer start(t, dir, r).stop(t)
+		r.want(t, append([]string{"a", "b"}, slices.Repeat([]string{"hostile"}, maxAside+10)...)...)
+	})
+}
+
+func TestOneFailureDropsNoOldBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, r := t.TempDir(), &receiver{answer: always(errDown)}
+		n := start(t, dir, r)
+		n.emit("a")
+		n.stop(t)
+		time.Sleep(2 * retryFor)
+		defer start(t, dir, r).stop(t)
+		time.Sleep(time.Minute)
+		r.set(always(nil))
+		time.Sleep(2 * maxBackOff)
+		r.want(t, "a")
+	})
+}
+
+type rejecter struct{ calls int }
+
+func (*rejecter) most() int { return maxQueued }
+
+func (r *rejecter) send(_ context.Context, parcels []parcel) (uint64, error) {
+	if r.calls++; r.calls > 10 {
+		return 0, nil
+	}
+	return uint64(len(parcels)), nil
+}
+
+func TestRejectionsDoNotFeedOnThemselves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, r := t.TempDir(), new(rejecter)
+		n := start(t, dir)
+		n.add(Config{Name: "all"}, r, n.log, layout.Layout{State: dir}.Events(), n.store)
+		n.emit("a")
+		n.start(n.store)
+		defer n.stop(t)
+		if synctest.Wait(); r.calls != 2 || n.Stats()[0].Dropped != 3 || n.Stats()[0].Fault == nil {
+			t.Errorf("got %+v after %d calls", n.Stats(), r.calls)
+		}
+	})
+}
+
+func TestVerdictsLeaveInANamedKindThatHasNone(t *testing.T) {
+	c := Config{Kinds: []event.Kind{event.KindGap, event.KindHandoff}, Verdicts: []event.Verdict{event.Denied}}
+	if !c.wants(&event.Event{Kind: event.KindGap}) || c.wants(&event.Event{Kind: event.KindHandoff, Verdict: event.Audited}) || c.wants(&event.Event{Kind: event.KindTask}) {
+		t.Error("the filter is wrong")
+	}
 }

@@ -40,8 +40,9 @@ type Config struct {
 }
 
 func (c *Config) wants(e *event.Event) bool {
-	return c.Checkpoints && e.Kind == event.KindCheckpoint ||
-		(len(c.Kinds) == 0 || slices.Contains(c.Kinds, e.Kind)) && (len(c.Verdicts) == 0 || slices.Contains(c.Verdicts, e.Verdict))
+	named := slices.Contains(c.Kinds, e.Kind)
+	return c.Checkpoints && e.Kind == event.KindCheckpoint || named && e.Verdict == "" ||
+		(len(c.Kinds) == 0 || named) && (len(c.Verdicts) == 0 || slices.Contains(c.Verdicts, e.Verdict))
 }
 
 // A parcel is an event with its line, which has no newline.

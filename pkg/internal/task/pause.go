@@ -47,6 +47,7 @@ func Switch(pauses *kernel.Pauses, key uint32, p client.Pause, resume bool) (eve
 		until = uint32((kernel.Now() + uint64(length) + 1e9 - 1) / 1e9)
 		e.Reason, e.Detail = event.ReasonPaused, fmt.Sprintf("%s, for %s: %s", e.Detail, length, p.Reason)
 	}
+	var left bool
 	for i := 0; i < len(keys) && err == nil; i++ {
 		pause := pauses.Own(keys[i])
 		if p.Only != client.FeatureHandoff {
@@ -55,7 +56,10 @@ func Switch(pauses *kernel.Pauses, key uint32, p client.Pause, resume bool) (eve
 		if p.Only != client.FeatureEgress {
 			pause.Handoff = until
 		}
-		err = pauses.Set(keys[i], pause)
+		left, err = left || Until(pause) != (client.Paused{}), pauses.Set(keys[i], pause)
+	}
+	if resume && p.Only != "" && !left {
+		e.Detail += ", and nothing is paused now"
 	}
 	return e, err
 }
