@@ -34,7 +34,7 @@ func TestCompletion(t *testing.T) {
 	}
 	// Its completion runs only in a line editor.
 	inShell(t, "zsh", `zmodload zsh/zpty; zpty z zsh -f; zpty -w z 'autoload compinit; compinit -u; source <(seamwall completion zsh)'
-		zpty -w z $'seamwall completi\tfi\t'; zpty -r z said '*__seamwall_choices*'; zpty -d z; echo $said`).Want(t, 0, "fish completion for seamwall")
+		zpty -w z $'seamwall complet\tfi\t'; zpty -r z said '*__seamwall_choices*'; zpty -d z; echo $said`).Want(t, 0, "fish completion for seamwall")
 }
 
 func TestManPageHasEveryCommand(t *testing.T) {

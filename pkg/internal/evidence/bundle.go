@@ -33,11 +33,12 @@ type Bundle struct {
 // VerifyBundle checks an export: the zip file, or the folder that it was unpacked into.
 func VerifyBundle(name string, trust Trust) (*Bundle, error) {
 	info, err := os.Stat(name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if info.IsDir() {
+	case info.IsDir():
 		return verifyFiles(os.DirFS(name), trust)
-	} else if !info.Mode().IsRegular() {
+	case !info.Mode().IsRegular():
 		return nil, errors.New("it is not a file (save the bundle first, as a zip file is read from its end)")
 	}
 	archive, err := zip.OpenReader(name)
