@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [guest]
+  build-tags: [guest, cluster]
   timeout: 15m
 linters:
   default: standard

@@ -22,7 +22,7 @@ FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
 
-.PHONY: build dist demo test test-host test-guests bench soak fuzz lint generate check-generated
+.PHONY: build dist demo test test-host test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -76,6 +76,16 @@ guest-others:
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run SkippedPrograms ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands
 
+test-chart: build ## the chart and the daemon against a real API server; needs micromamba
+	@scripts/setup demo test
+	scripts/cluster-tools
+	$(call ROOT_TEST) -tags cluster ./tests/chart
+
+test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
+	@scripts/setup demo test
+	scripts/cluster-tools agent-sandbox
+	$(GO) run ./vmtests -kernels 6.12 -systemd -large -timeout 1h -with deploy/helm ./tests/cluster
+
 bench: build ## what enforcement costs
 	@scripts/setup demo test
 	$(call ROOT_TEST) -run '^$$' -bench . -skip BenchmarkLog -benchtime 900x -timeout 1h ./tests/bench
@@ -97,17 +107,18 @@ fuzz: build ## each parser for FUZZTIME
 		$(GO) test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
 
 lint: build ## golangci-lint and go vet, and a build for each architecture
-	$(GO) vet -tags guest ./...
+	$(GO) vet -tags guest,cluster ./...
 	$(GO) run $(LINT) run
-	GOARCH=arm64 $(GO) vet -tags guest ./...
+	GOARCH=arm64 $(GO) vet -tags guest,cluster ./...
 	$(GO) mod tidy -diff
 
 # The committed objects are reproducible with Debian 12's clang 19 and headers.
-generate: ## compile bpf/ into pkg/internal/kernel, and write the dashboards
+generate: ## compile bpf/ into pkg/internal/kernel, and write the dashboards and the CRDs
 	@scripts/setup generate
 	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 \
 	BPF2GO_CFLAGS="-O2 -g -Wall -Werror -mcpu=v3 -idirafter /usr/include/$$(gcc -dumpmachine)" \
-	$(GO) generate ./pkg/internal/kernel ./deploy/grafana
+	$(GO) generate ./pkg/internal/kernel ./deploy/grafana ./pkg/internal/source/kubernetes/api/crds
+	cp deploy/grafana/*.json deploy/prometheus/alerts.yaml deploy/helm/seamwall/files/
 
 check-generated: generate ## fail if what is committed is not what generate makes
-	git diff --exit-code --stat -- 'pkg/internal/kernel/*_bpfel.*' 'deploy/grafana/*.json'
+	git diff --exit-code --stat -- 'pkg/internal/kernel/*_bpfel.*' 'deploy/grafana/*.json' deploy/helm

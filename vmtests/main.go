@@ -38,6 +38,7 @@ var (
 	earlier = flag.String("earlier", "", "also build this git revision, as seamwall-earlier, for the tests of an upgrade")
 	with    = flag.String("with", "", "copy this folder into the guest's working folder")
 	systemd = flag.Bool("systemd", false, "boot into systemd, on a root that can be written")
+	large   = flag.Bool("large", false, "give the guest two cores and 6 GiB, and fetch containerd, as a cluster needs")
 	timeout = flag.Duration("timeout", 30*time.Minute, "limit for each guest")
 )
 
@@ -65,7 +66,11 @@ func run(packages []string) error {
 		return err
 	}
 
-	for _, set := range []debian.Set{debian.GVisor, debian.Prometheus} {
+	sets := []debian.Set{debian.GVisor, debian.Prometheus}
+	if *large {
+		sets = append(sets, debian.Docker)
+	}
+	for _, set := range sets {
 		if _, err := set.Fetch(ctx); err != nil {
 			return err
 		}
@@ -150,7 +155,7 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, strings.TrimSpace(*cmdline+" "+*points)))
 	fmt.Fprintln(out, "===", what)
 	start := time.Now()
-	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, Systemd: *systemd, CountInstructions: *bench != ""}
+	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, Systemd: *systemd, Large: *large, CountInstructions: *bench != ""}
 	command := `./test -test.v -test.timeout=0 -test.run "$(cat run)" -test.skip "$(cat skip)"`
 	if *bench != "" {
 		command = `./test -test.timeout=0 -test.run '^$' -test.v -test.bench "$(cat bench)" -test.benchtime 1x`

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
@@ -40,7 +41,14 @@ func usagef(format string, args ...any) error { return exit{statusUsage, fmt.Err
 // program calls itself, so Main must be all that its main function does.
 func Main(args []string) int {
 	var err error
-	switch {
+	switch onnode.Settle(); {
+	case onnode.IsAsked():
+		status, err := onnode.Again(args)
+		if err != nil {
+			printError(err)
+			return statusNoAnswer
+		}
+		return status
 	case len(args) == 2 && args[1] == run.InsideCommand:
 		return run.Inside()
 	case len(args) > 3 && args[1] == run.MonitorCommand:
@@ -86,7 +94,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
-			policyCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(),
+			policyCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), chartCommand(),
 			completionCommand(), manualCommand(), versionCommand(),
 		},
 		Flags:                     []cli.Flag{stateDirFlag(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},

@@ -15,6 +15,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/daemon"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/handoff"
+	"github.com/seamwall/seamwall/pkg/internal/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -83,7 +84,7 @@ func exists(path string) bool {
 // daemonConfig takes each setting from its flag, or else the file, or else its default.
 func daemonConfig(c *cli.Context) (settings config.Config, err error) {
 	// A separate instance would fight the node's for its port, and send its events to the same sinks.
-	if path := c.String("config"); c.IsSet("config") && path != "" || !c.IsSet("config") && stateDir(c) == "" && exists(path) {
+	if path := onnode.Path(c.String("config")); c.IsSet("config") && c.String("config") != "" || !c.IsSet("config") && stateDir(c) == "" && exists(path) {
 		if settings, err = config.Load(path); err != nil {
 			return settings, err
 		}

@@ -13,12 +13,15 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/daemon"
 	"github.com/seamwall/seamwall/pkg/internal/describe"
+	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 )
 
 func pauseFlags(more ...cli.Flag) []cli.Flag {
 	return append(more,
 		&cli.StringFlag{Name: "task", Usage: "only the task `ID`", DefaultText: "the whole node"},
 		&cli.StringFlag{Name: "only", Usage: "only one `GUARD`: egress, or handoff with sockets"},
+		&cli.BoolFlag{Name: "cluster", Usage: "on every node of a Kubernetes cluster, through its API server", DisableDefaultText: true},
+		&cli.StringFlag{Name: "kubeconfig", Usage: "find the cluster in `FILE`", DefaultText: "as kubectl does"},
 		outputFlag(), stateDirFlag())
 }
 
@@ -54,6 +57,11 @@ func switchPause(c *cli.Context, resume bool) error {
 	if p.For = length; err != nil {
 		return err
 	}
+	if c.Bool("cluster") {
+		return switchClusterPause(c, p, resume)
+	} else if c.IsSet("kubeconfig") {
+		return usagef("--kubeconfig is for --cluster")
+	}
 	in, err := instanceOf(c)
 	if err != nil {
 		return err
@@ -84,5 +92,34 @@ func switchPause(c *cli.Context, resume bool) error {
 		subject = "resumed " + subject
 	}
 	fmt.Printf("%s: %s\n", subject, describe.Pause(*paused))
+	return nil
+}
+
+func switchClusterPause(c *cli.Context, p client.Pause, resume bool) (err error) {
+	var paused client.Paused
+	subject := "resumed the cluster"
+	switch {
+	case p.Task != "":
+		return usagef("--cluster is for every task (pause one task on its own node)")
+	case resume && p.Only != "":
+		return usagef("resume --cluster ends every pause (end one with kubectl delete sandboxpause NAME)")
+	case resume:
+		err = kubernetes.ResumeCluster(c.Context, c.String("kubeconfig"))
+	default:
+		var name string
+		name, paused.Egress, err = kubernetes.PauseCluster(c.Context, c.String("kubeconfig"), p)
+		if subject = "the cluster, by " + name; p.Only != client.FeatureEgress {
+			paused.Handoff = paused.Egress
+		}
+		if p.Only == client.FeatureHandoff {
+			paused.Egress = time.Time{}
+		}
+	}
+	if err != nil {
+		return answerOf(err)
+	} else if wantsJSON(c) {
+		return printJSON(paused)
+	}
+	fmt.Printf("%s: %s\n", subject, describe.Pause(paused))
 	return nil
 }

@@ -107,8 +107,8 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"egress":      func(n *yaml.Node) { d.egress(n, &p.Spec.Egress) },
 				"handoff":     func(n *yaml.Node) { d.handoff(n, &p.Spec.Handoff) },
 				"sockets":     func(n *yaml.Node) { d.sockets(n, &p.Spec.Sockets) },
-				"selector":    nil,
-				"priority":    nil,
+				"selector":    func(n *yaml.Node) { p.Spec.Selector = d.selector(n) },
+				"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
 				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
 				"credentials": nil,
 			})

@@ -168,7 +168,7 @@ func TestPasswordIsNotRepeated(t *testing.T) {
 
 func TestUnenforcedFieldsAreRefused(t *testing.T) {
 	for _, field := range []string{
-		"selector: {}", "priority: 1", "credentials: []",
+		"credentials: []",
 	} {
 		if _, _, err := Parse("p.yaml", []byte(header+"  "+field+"\n")); err == nil || !strings.Contains(err.Error(), "not enforced") {
 			t.Errorf("%s: got %v", field, err)
@@ -272,6 +272,8 @@ metadata: {name: all, labels: {a: b}, annotations: {c: d}}
 spec:
   mode: audit
   ttl: 1h
+  priority: -3
+  selector: {pods: {matchLabels: {a: b}}, nodes: {}, namespaces: {matchExpressions: {key: c, operator: notin, values: 7}}}
   handoff: {mode: enforce, uses: {exec: audit, library: off}}
   egress:
     allow: [{preset: github, to: ["*.a.test"], ports: [1, 2-3, any], protocol: tcp, private: true, verify: tls, depth: 1}]

@@ -39,6 +39,9 @@ type Spec struct {
 	Handoff Handoff  `json:"handoff,omitzero"`
 	Sockets Sockets  `json:"sockets,omitzero"`
 	Ingress Ingress  `json:"ingress,omitzero"`
+	// Selector and Priority choose a pod's policy in Kubernetes, and change nothing elsewhere.
+	Selector *Selector `json:"selector,omitempty"`
+	Priority int32     `json:"priority,omitempty"`
 }
 
 // Mode says what follows from a verdict.

@@ -54,21 +54,7 @@ func sh(t *testing.T, script string, texts ...string) h.Result {
 func inKernel(t *testing.T) string {
 	t.Helper()
 	found := h.Finish(t, command(`ls -d /sys/fs/cgroup/seamwall* /sys/fs/bpf/seamwall* /run/seamwall || :; nft list tables; grep seamwall /proc/mounts`)).Stdout
-	var err error
-	for id := ebpf.ProgramID(0); err == nil; {
-		if id, err = ebpf.ProgramGetNextID(id); err == nil {
-			if program, err := ebpf.NewProgramFromID(id); err == nil {
-				info, err := program.Info()
-				if h.Must(t, err, program.Close()); strings.HasPrefix(info.Name, "sw_") {
-					found += info.Name + "\n"
-				}
-			}
-		}
-	}
-	if _, err := ebpf.MapGetNextID(lastMapBefore); err == nil {
-		found += "a map\n"
-	}
-	return found
+	return found + h.ProgramsAndMaps(t, lastMapBefore)
 }
 
 // lastMapBefore is past those of systemd and the kernel.
@@ -91,9 +77,7 @@ done
 curl -sS http://ok.test/; echo rounds $rounds`
 
 func TestPackages(t *testing.T) {
-	for id, err := ebpf.MapGetNextID(0); err == nil; id, err = ebpf.MapGetNextID(id) {
-		lastMapBefore = id
-	}
+	lastMapBefore = h.LastMap()
 	far := h.Watch(t)
 	t.Log("a .deb takes over from a daemon that the tarball's program has started")
 	sh(t, `(cd $dist; sha256sum -c SHA256SUMS); tar -C /opt --strip-components 1 -xf $dist/seamwall_2_linux_amd64.tar.gz

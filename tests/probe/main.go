@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: probe sockets | connect ADDRESS | lookup NAME | try URL... | bench | obey FILE | flip FILE TEXT... | uring FILE TEXT | unix KIND ADDRESS | churn COUNT | cost WORK COUNT")
+	err := errors.New("usage: probe sockets | connect ADDRESS | lookup NAME | try URL... | hold ALLOWED DENIED FILE | bench | obey FILE | flip FILE TEXT... | uring FILE TEXT | unix KIND ADDRESS | churn COUNT | cost WORK COUNT")
 	switch args := append(os.Args[1:], "", ""); args[0] {
 	case "sockets":
 		err = serveSockets()
@@ -29,6 +29,8 @@ func main() {
 	case "try":
 		try(os.Args[2:])
 		return
+	case "hold":
+		err = hold(args[1], args[2], args[3])
 	case "bench":
 		err = bench()
 	case "obey":

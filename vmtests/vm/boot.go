@@ -31,6 +31,8 @@ type Options struct {
 	Tap     string    // a tap of the host's that the guest gets as eth0, once it has loaded virtio_net
 	// Systemd makes that the first process, with nothing but its journal running, and keeps changes to the root in memory.
 	Systemd bool
+	// Large gives it two cores and 6 GiB.
+	Large bool
 	// CountInstructions makes a nanosecond of the guest's clock one instruction.
 	CountInstructions bool
 }
@@ -73,6 +75,9 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 		accel, memory = append(accel, "-icount", "shift=0,sleep=off"), "4096"
 	} else if os.Getenv("VMTEST_KVM") != "" {
 		accel = []string{"-accel", "kvm", "-cpu", "host"}
+	}
+	if opts.Large {
+		accel, memory = append(accel, "-smp", "2"), "6144"
 	}
 	args := append(accel, "-m", memory, "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-serial", "file:"+statusFile, "-kernel", image, "-initrd", initrd,

@@ -34,6 +34,15 @@ type Config struct {
 	MetricsAddress string
 	Log            eventlog.Limits
 	Sinks          []sink.Config
+	Kubernetes     *Kubernetes // nil unless the node's pods are followed
+}
+
+// Kubernetes says how to follow a node's pods.
+type Kubernetes struct {
+	Kubeconfig       string // by default, the daemon's own pod's account
+	NRISocket        string
+	ExemptNamespaces []string // whose pods no selector makes sandboxes of
+	CgroupOnly       bool
 }
 
 // Load reads a file, and checks the files that it names. What is wrong in it comes as yamlfile.Problems.
@@ -81,7 +90,25 @@ func (d *decoder) config(n *yaml.Node, c *Config) {
 		"metricsAddress": yamlfile.Into(d, &c.MetricsAddress, ParseAddress),
 		"log":            func(n *yaml.Node) { d.log(n, &c.Log) },
 		"sinks":          func(n *yaml.Node) { c.Sinks = d.sinks(n) },
+		"kubernetes":     func(n *yaml.Node) { c.Kubernetes = d.kubernetes(n) },
 	})
+}
+
+func (d *decoder) kubernetes(n *yaml.Node) *Kubernetes {
+	k := &Kubernetes{NRISocket: "/var/run/nri/nri.sock", ExemptNamespaces: []string{"kube-system"}}
+	d.Fields(n, yamlfile.Fields{
+		"kubeconfig": yamlfile.Into(d, &k.Kubeconfig, d.path),
+		"nriSocket":  yamlfile.Into(d, &k.NRISocket, d.path),
+		"cgroupOnly": yamlfile.Into(d, &k.CgroupOnly, yamlfile.ParseBool),
+		"exemptNamespaces": func(n *yaml.Node) {
+			k.ExemptNamespaces = nil
+			for _, item := range yamlfile.Items(n) {
+				namespace, _ := yamlfile.Scalar(d, item, name("namespace"))
+				k.ExemptNamespaces = append(k.ExemptNamespaces, namespace)
+			}
+		},
+	})
+	return k
 }
 
 func (d *decoder) log(n *yaml.Node, l *eventlog.Limits) {

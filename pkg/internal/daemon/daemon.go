@@ -16,6 +16,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/internal/config"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 	"github.com/seamwall/seamwall/pkg/internal/version"
 )
 
@@ -88,6 +89,15 @@ func Run(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 		background.Go(func() { watchPolicyDir(ctx, n.policies) })
+	}
+	if opts.Kubernetes != nil {
+		pods, err := kubernetes.New(kubernetes.Options{Kubernetes: *opts.Kubernetes, Node: opts.Node, BootID: n.tasks.BootID, Tasks: n.tasks, Store: n.Store, Log: n.Log.Append})
+		if err != nil {
+			return err
+		}
+		n.pods.Store(pods)
+		n.moreChecks = append(n.moreChecks, pods.Checks)
+		background.Go(func() { pods.Run(ctx) })
 	}
 
 	listener, err := listen(l, api.group)

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
@@ -24,6 +25,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/sink"
+	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -39,6 +41,7 @@ type node struct {
 	support  task.Support
 	sinks    *sink.Group
 	policies *policydir.Dir // nil without --policy-dir
+	pods     atomic.Pointer[kubernetes.Source]
 	closers  []func() error
 	// moreChecks are of what is outside the node. They are all there before it serves.
 	moreChecks []func() []client.Check
@@ -58,8 +61,16 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 		}
 	}()
 	logging, names := eventlog.Options{Layout: l, Node: opts.Node, Limits: opts.Log}, egress.Options{Table: l.Name, Grace: opts.DNSGrace, Emit: n.emit}
+	logging.Observe = func(e *event.Event) {
+		if m != nil {
+			m.Observe(e)
+		}
+		if pods := n.pods.Load(); pods != nil {
+			pods.Observe(e)
+		}
+	}
 	if m != nil {
-		logging.Observe, names.Queue = m.Observe, m
+		names.Queue = m
 	}
 	if err := n.openState(logging, opts.Sinks); err != nil {
 		return nil, err

@@ -66,13 +66,17 @@ func (g *Guard) task(key uint32) *guarded {
 	return g.live[key]
 }
 
-// ownerOf is the same for one user's tasks in one workspace, and 0 for a task that shares with none.
+// ownerOf is the same for one user's tasks in one workspace, or for one pod's, and 0 for a task that shares with none.
 func ownerOf(t *store.Task) uint64 {
-	if len(t.Writable) == 0 {
+	hash := fnv.New64a()
+	switch {
+	case t.Pod != nil:
+		fmt.Fprint(hash, t.Pod.UID)
+	case len(t.Writable) > 0:
+		fmt.Fprint(hash, t.UID, t.Writable[0])
+	default:
 		return 0
 	}
-	hash := fnv.New64a()
-	fmt.Fprint(hash, t.UID, t.Writable[0])
 	return hash.Sum64() | 1
 }
 

@@ -31,7 +31,7 @@ var (
 	cutOffReasons = []event.Reason{event.ReasonEnded, event.ReasonQuarantined}
 	limitReasons  = []event.Reason{event.ReasonQuota, event.ReasonRate, event.ReasonBudget, event.ReasonTTL}
 	gapReasons    = []event.Reason{
-		event.ReasonUnavailable, event.ReasonFirewall, event.ReasonDisplaced, event.ReasonLateLink, event.ReasonPolicyFault,
+		event.ReasonUnavailable, event.ReasonFirewall, event.ReasonDisplaced, event.ReasonLateLink, event.ReasonLatePod, event.ReasonPolicyFault,
 		event.ReasonMarksLost, event.ReasonRescanned, event.ReasonQuota, event.ReasonLogAltered,
 	}
 	uses = []string{"exec", "library", "startup", "config", "script", "shared", taskWrite}

@@ -42,6 +42,7 @@ type Task struct {
 	Resolvers    []netip.Addr      `json:"resolvers,omitempty"` // that it was given, beside its policy's
 	State        client.State      `json:"state,omitempty"`
 	Attached     *Attachment       `json:"attached,omitempty"` // nil if Seamwall made its cgroup
+	Pod          *Pod              `json:"pod,omitempty"`
 
 	UID      uint32   `json:"uid,omitempty"`
 	Groups   []int    `json:"groups,omitempty"`
@@ -54,6 +55,13 @@ type Task struct {
 	StartedBoot uint64 `json:"startedBoot"` // nanoseconds on the boot clock
 	OwnerPID    int32  `json:"ownerPid"`
 	OwnerBirth  string `json:"ownerBirth"` // tells the owner from a later process with its pid
+}
+
+// A Pod says which life of a Kubernetes pod a task is.
+type Pod struct {
+	UID     string `json:"uid"`
+	Sandbox string `json:"sandbox"`         // the runtime's ID, which a restart of the whole pod changes
+	Claim   string `json:"claim,omitempty"` // the UID of its SandboxClaim
 }
 
 // A Grant is a destination or a socket that a live task was allowed beside its policy.

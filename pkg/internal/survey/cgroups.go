@@ -33,7 +33,7 @@ func (s *survey) addCgroups() error {
 	own, err := cgroup.Of(s.PID)
 	if errors.Is(err, fs.ErrNotExist) {
 		return refusal("there is no process %d", s.PID)
-	} else if err == nil {
+	} else if err == nil && s.Pod == nil {
 		err = s.addCgroup(own)
 	}
 	if err != nil {

@@ -98,7 +98,7 @@ func (s *survey) addNamespace(ns *network.Namespace, residents []int32) error {
 
 // isAlone reports whether a namespace is the task's and nobody else's, so that its links can be too.
 func (s *survey) isAlone(ns *network.Namespace, exits []network.Exit) bool {
-	if slices.ContainsFunc(exits, func(exit network.Exit) bool { return exit.NodeEnd != nil && s.Taken(exit.NodeEnd) }) {
+	if s.Pod != nil && s.Pod.CgroupOnly || slices.ContainsFunc(exits, func(exit network.Exit) bool { return exit.NodeEnd != nil && s.Taken(exit.NodeEnd) }) {
 		return false
 	}
 	return s.Request.Container != nil && s.Request.Container.NewNetwork || !s.hasOutsider(ns)

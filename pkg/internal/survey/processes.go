@@ -35,8 +35,13 @@ func (s *survey) vetProcesses(ns *network.Namespace, pids []int32, blind blindSp
 	}
 	if c := s.Request.Container; c != nil {
 		for _, capability := range []string{"CAP_NET_RAW", "CAP_NET_ADMIN"} {
-			if slices.Contains(c.Capabilities, capability) && where != "" {
-				return refusal("with %s the container could send unseen to %s (drop that capability)", capability, where)
+			const unseen = "with %s the container could send unseen to %s (drop that capability)"
+			switch {
+			case !slices.Contains(c.Capabilities, capability) || where == "":
+			case s.Pod != nil && s.Pod.Lenient:
+				s.warn(unseen, capability, where)
+			default:
+				return refusal(unseen, capability, where)
 			}
 		}
 		for _, capability := range []string{"CAP_SYS_ADMIN", "CAP_NET_ADMIN"} {

@@ -31,11 +31,18 @@ type Request struct {
 	PID        int32
 	Addresses  []netip.Prefix
 	Container  *client.Container
+	Pod        *Pod // its PID is within its Cgroups
 
 	Resolvers []netip.Addr             // that were chosen for it, and so may be on its own loopback
 	Caller    int32                    // who must stay outside it
 	Known     *store.Attachment        // what it has already, or nil
 	Taken     func(*network.Link) bool // by another task that runs
+}
+
+// Pod says how a pod is to be looked at.
+type Pod struct {
+	Lenient    bool // what would refuse a container is a warning
+	CgroupOnly bool // its links are left alone
 }
 
 type survey struct {

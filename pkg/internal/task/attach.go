@@ -24,6 +24,14 @@ type AttachSpec struct {
 	ID    string
 	Actor *event.Actor
 	DNS   resolvconf.Config
+	Pod   *PodSpec
+}
+
+// A PodSpec is what an AttachSpec adds for a Kubernetes pod.
+type PodSpec struct {
+	store.Pod
+	Survey survey.Pod
+	Age    time.Duration // how much of its TTL earlier tasks have used
 }
 
 // Attach makes a task, or changes the live one with that ID. Its Policy must be
@@ -43,6 +51,10 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	t := &task{registry: r, record: &store.Task{
 		ID: spec.ID, DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), Confined: spec.Container != nil,
 	}}
+	if pod := spec.Pod; pod != nil {
+		age := min(uint64(max(pod.Age, 0)), t.record.StartedBoot)
+		t.record.Pod, t.record.StartedBoot, t.record.Started = &pod.Pod, t.record.StartedBoot-age, t.record.Started.Add(-time.Duration(age))
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	next, holders, err := t.plan(spec)
@@ -168,11 +180,14 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		if hasNodes {
 			chosen = next.Effective().Spec.Egress.Resolvers
 		}
-		next.Attached, err = survey.Run(survey.Request{
+		request := survey.Request{
 			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
 			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers,
-		})
-		if err == nil {
+		}
+		if spec.Pod != nil {
+			request.Pod = &spec.Pod.Survey
+		}
+		if next.Attached, err = survey.Run(request); err == nil {
 			holders, err = t.findHolders(next.Attached)
 		}
 		// The node's loopback is not the task's, where it could answer its own questions.

@@ -54,6 +54,14 @@ func (r *Registry) Quarantine(id string, lift bool, actor *event.Actor) (*client
 	})
 }
 
+// Retire ends a task so that another can take its parts, which are cut off until then.
+func (r *Registry) Retire(id, why string) error {
+	r.attaching.Lock()
+	defer r.attaching.Unlock()
+	_, err := r.withRunning(id, nil, func(t *task) error { return t.detach(why, nil) })
+	return err
+}
+
 // Detach ends a task and kills nothing. To release also applies to a task that is detached already.
 func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) (described *client.Task, err error) {
 	r.attaching.Lock()

@@ -37,6 +37,9 @@ func (t *task) pruneCgroups() {
 		gone[c.ID], anyRuns = !exists, anyRuns || runs || err != nil
 	}
 	if a.Container && !anyRuns && len(a.Cgroups) > 0 {
+		if t.record.Pod != nil { // its cgroup outlasts it, and no record would be left to release that by
+			t.logFailure("release a pod's cgroup", releaseParts(t.registry.instance(), t.record.Key, &store.Attachment{Cgroups: a.Cgroups}))
+		}
 		t.logFailure("end a task", errors.Join(t.guard.LeaveSites(), t.finish("its container has exited")))
 		return
 	}

@@ -1,0 +1,54 @@
+# Build it from the Dockerfile, and push it to a registry that every node, and every sandbox pod, can pull from.
+image:
+  repository: ""
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The gate holds a sandbox pod until its node has enforced it. It needs MutatingAdmissionPolicy.
+gate:
+  enabled: true
+
+# No selector makes sandboxes of the pods in these, or in the release's own namespace.
+exemptNamespaces: [kube-system]
+
+nriSocket: /var/run/nri/nri.sock
+
+# Guard pods at their cgroups alone: for a network plugin that delivers with bpf_redirect_peer.
+cgroupOnly: false
+
+# More of the daemon's config file, such as sinks and log. An absolute path in it is the node's.
+config: {}
+# Secrets whose keys become files beside the config, for its {file: KEY}.
+secrets: []
+
+metrics:
+  # On the node's own address.
+  port: 9477
+  # These two need the Prometheus operator.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # ConfigMaps for Grafana's sidecar.
+  dashboards:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+# The kernel's maps count as the pod's memory, and marks grow them, so there is no limit.
+resources:
+  requests: {cpu: 50m, memory: 256Mi}
+
+# A sandbox pod waits for ever on a node that these keep the daemon from.
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: [{operator: Exists}]
+affinity: {}
+
+priorityClassName: system-node-critical
+podAnnotations: {}
+podLabels: {}
+maxUnavailable: 10%

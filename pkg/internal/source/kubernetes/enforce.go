@@ -1,0 +1,261 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// The labels of a pod's task.
+const (
+	labelNamespace = "namespace"
+	labelPod       = "pod"
+	labelUID       = "podUID"
+	labelSandbox   = "sandbox"
+	labelPool      = "warmPool"
+	labelClaim     = "claim"
+)
+
+// A life is stored under a pod's UID, so that a restart of its sandbox does not renew its TTL.
+type life struct {
+	Claim string    `json:"claim,omitempty"`
+	Began time.Time `json:"began"`
+}
+
+func ownActor() *event.Actor { return &event.Actor{PID: int32(os.Getpid())} }
+
+// reconcile brings the tasks of some pods into line with the cluster.
+func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
+	all := s.cluster.policies.all()
+	for _, b := range s.runtime.list(func(uid string) bool { return stale[""] || stale[uid] }) {
+		if ctx.Err() == nil {
+			s.runtime.settle(b.id, s.enforce(ctx, &b, all))
+		}
+	}
+	if stale[""] && s.cluster.isSynced() {
+		uids := map[string]bool{}
+		for _, p := range s.cluster.pods.all() {
+			uids[p.runtimeUID], uids[string(p.UID)] = true, true
+		}
+		exists := func(uid string) bool { return uids[uid] }
+		for _, uid := range slices.DeleteFunc(s.lives.Keys(""), exists) {
+			s.lives.Delete(uid)
+		}
+		s.owners.keepOnly(exists)
+		s.notes.keepOnly(exists)
+		s.status.keepOnly(exists)
+		s.policies.keepOnly(s.cluster.policies.all())
+	}
+	_ = s.Store.Flush() // what cannot be stored stays pending
+}
+
+// isSandbox waits for nothing, and so answers while other pods are being enforced.
+func (s *Source) isSandbox(uid string) (is, known bool) {
+	p, namespace, node, err := s.cluster.find(uid)
+	if err != nil {
+		return false, false
+	}
+	owner, _, _ := ownerOf(p, sandboxGroup, "Sandbox")
+	return s.policies.choose(s.cluster.policies.all(), p, lineage{sandbox: owner.Name}, namespace, node) != nil, true
+}
+
+// taskOf returns the newest task that matches, or nil.
+func (s *Source) taskOf(matches func(*store.Pod) bool) (newest *store.Task) {
+	for _, record := range s.Tasks.Records() {
+		if record.Pod != nil && matches(record.Pod) && (newest == nil || record.Key > newest.Key) {
+			newest = record
+		}
+	}
+	return newest
+}
+
+// enforce returns nil if the sandbox's workload may run.
+func (s *Source) enforce(ctx context.Context, b *sandbox, all []*clusterPolicy) error {
+	current := s.taskOf(func(p *store.Pod) bool { return p.UID == b.uid })
+	p, namespace, node, err := s.cluster.find(b.uid)
+	var owner lineage
+	if err == nil {
+		owner, err = s.owners.of(ctx, p)
+	}
+	if err != nil {
+		if current != nil && current.Pod.Sandbox == b.id {
+			return nil
+		}
+		return err
+	}
+	chosen := s.policies.choose(all, p, owner, namespace, node)
+	if chosen == nil {
+		s.status.clear(b.uid)
+		return s.leave(ctx, b, p, current)
+	}
+	job := &job{Source: s, sandbox: b, pod: p, owner: owner, current: current}
+	err = job.apply(chosen)
+	switch {
+	case err == nil:
+		s.status.clear(b.uid)
+		return nil
+	case errors.Is(err, errStopped):
+		return err
+	case !errors.Is(err, errExpired):
+		s.status.fail(b.uid, chosen.Metadata.Name, fmt.Sprintf("pod %s/%s: %v", p.Namespace, p.Name, err))
+	}
+	s.notes.warn(p, "NotEnforced", fmt.Sprintf("Policy %s cannot be applied: %v", chosen.Metadata.Name, err))
+	if job.fallBack(chosen) || chosen.Spec.Mode == policy.Audit {
+		return nil
+	}
+	return err
+}
+
+// leave is for a pod that is no sandbox.
+func (s *Source) leave(ctx context.Context, b *sandbox, p *pod, current *store.Task) error {
+	if current != nil && current.State == "" {
+		s.notes.tell(p, "Released", "No policy selects this pod any more, so it is not enforced")
+		_, err := s.Tasks.Detach(current.ID, client.Detachment{Release: true}, s.actor)
+		return err
+	}
+	// The API server gave it a gate, perhaps for a policy that has yet to come down the watch.
+	if p.isGated() && !b.ran && (!b.judged || b.fault != nil) {
+		if err := s.cluster.confirm(ctx, p.Namespace); err != nil {
+			return errors.Join(errUnseen, err)
+		}
+	}
+	return nil
+}
+
+// A job gives one sandbox its task.
+type job struct {
+	*Source
+	*sandbox
+	pod     *pod
+	owner   lineage
+	current *store.Task // its pod's newest
+}
+
+var errExpired = errors.New("its TTL has passed (delete the pod)")
+
+// continues reports whether the pod's task is for this life of it.
+func (j *job) continues() bool {
+	return j.current != nil && j.current.Pod.Sandbox == j.id && (j.owner.claimUID == "" || j.owner.claimUID == j.current.Pod.Claim)
+}
+
+func (j *job) apply(p *policy.Policy) error {
+	// One that was detached or quarantined stays so.
+	if j.continues() && j.current.State != "" || j.current != nil && j.current.State == client.Quarantined && j.current.Pod.Sandbox == j.id {
+		return nil
+	}
+	spec, err := j.spec(p)
+	if err != nil {
+		return err
+	}
+	if j.continues() {
+		return j.update(spec)
+	}
+	began, lived := j.lives.Get(j.uid)
+	if !lived || j.owner.pool != "" || j.owner.claimUID != "" && began.Claim != j.owner.claimUID {
+		began = life{j.owner.claimUID, time.Now()}
+	} else {
+		spec.Pod.Age = time.Since(began.Began)
+	}
+	if ttl := time.Duration(p.Spec.TTL); ttl > 0 && spec.Pod.Age >= ttl && p.Spec.Mode != policy.Audit && !j.ran {
+		return errExpired
+	}
+	late := j.ran && (j.current == nil || j.current.Pod.Sandbox != j.id)
+	if j.current != nil && j.current.State != client.Detached {
+		why := "its pod has restarted"
+		if j.current.Pod.Sandbox == j.id {
+			why = "its pod was claimed by " + j.owner.claim
+		}
+		if err := j.Tasks.Retire(j.current.ID, why); err != nil {
+			return err
+		}
+	}
+	spec.Writable = j.pod.writable()
+	attached, err := j.Tasks.Attach(spec)
+	if err != nil {
+		return err
+	}
+	if j.lives.Put(j.uid, began); late {
+		j.Log(event.Event{Kind: event.KindGap, Reason: event.ReasonLatePod, Count: 1, Task: &attached.Task})
+	}
+	j.announce(attached)
+	return nil
+}
+
+func (j *job) update(spec task.AttachSpec) error {
+	labels := maps.Clone(j.current.Labels)
+	maps.Copy(labels, spec.Labels)
+	same := j.current.PolicyDigest == spec.Policy.Digest()
+	if same && maps.Equal(labels, j.current.Labels) && slices.Equal(j.current.DNS.Servers, spec.DNS.Servers) {
+		return nil
+	}
+	spec.ID = j.current.ID
+	attached, err := j.Tasks.Attach(spec)
+	if err == nil && attached.Policy != j.current.Policy.Metadata.Name {
+		j.announce(attached)
+	}
+	return err
+}
+
+func (j *job) announce(t *client.Task) {
+	if t.Policy == noPolicy.Metadata.Name {
+		j.notes.warn(j.pod, "NoPolicy", fmt.Sprintf("No SandboxPolicy applies, so task %s can reach nothing", t.ID))
+	} else {
+		j.notes.tell(j.pod, "Guarded", fmt.Sprintf("Task %s has policy %s, in %s mode", t.ID, t.Policy, t.Egress))
+	}
+}
+
+// fallBack keeps a pod that runs from being free, or from keeping another policy's rules. It reports whether the pod has a task.
+func (j *job) fallBack(wanted *policy.Policy) bool {
+	j.current = j.taskOf(func(p *store.Pod) bool { return p.UID == j.uid })
+	if j.continues() && j.current.Policy.Metadata.Name == wanted.Metadata.Name {
+		return true
+	}
+	nothing := policy.New(wanted.Metadata.Name)
+	nothing.Spec.Mode = wanted.Spec.Mode
+	return (j.ran || j.continues()) && j.apply(nothing) == nil
+}
+
+func (j *job) spec(p *policy.Policy) (task.AttachSpec, error) {
+	group, err := cgroupOf(j.sandbox)
+	if err != nil {
+		return task.AttachSpec{}, err
+	}
+	var dns resolvconf.Config
+	if j.current != nil && j.current.Pod.Sandbox == j.id {
+		dns = j.current.DNS
+	}
+	if len(dns.Servers) == 0 {
+		dns = resolversOf(j.sandbox, j.pod.spec.HostNetwork)
+	}
+	labels := map[string]string{
+		labelNamespace: j.pod.Namespace, labelPod: j.pod.Name, labelUID: string(j.pod.UID),
+		labelSandbox: j.owner.sandbox, labelPool: j.owner.pool, labelClaim: j.owner.claim,
+	}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	return task.AttachSpec{
+		// Names are used again, and a log must tell their pods apart.
+		ID:    fmt.Sprintf("%.121s.%.6s", j.pod.Namespace+"."+cmp.Or(j.owner.claim, j.pod.Name), cmp.Or(j.owner.claimUID, j.uid)),
+		Actor: j.actor, DNS: dns,
+		Pod: &task.PodSpec{
+			Pod:    store.Pod{UID: j.uid, Sandbox: j.id, Claim: j.owner.claimUID},
+			Survey: survey.Pod{Lenient: j.ran || p.Spec.Mode == policy.Audit, CgroupOnly: j.CgroupOnly},
+		},
+		AttachSpec: client.AttachSpec{
+			Labels: labels, Policy: p, Cgroups: []string{group}, PID: j.pid,
+			Container: &client.Container{Resolvers: dns.Servers, Search: dns.Search, Capabilities: j.pod.capabilities(), NewNetwork: !j.pod.spec.HostNetwork},
+		},
+	}, nil
+}

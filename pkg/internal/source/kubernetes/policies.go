@@ -1,0 +1,144 @@
+package kubernetes
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	objects "k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes/api"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// noPolicy allows nothing. No resource can have its name.
+var noPolicy = policy.New("no_policy")
+
+// A clusterPolicy is one version of a SandboxPolicy.
+type clusterPolicy struct {
+	meta.ObjectMeta
+	inForce  *policy.Policy // itself, or what stands in for it
+	fault    error
+	warnings []string
+	status   api.PolicyStatus
+}
+
+// A goodSpec is stored under a policy's UID, so that a restart does not lose it to a bad update.
+type goodSpec struct {
+	Policy *policy.Policy `json:"policy"`
+}
+
+// policies reads them, and chooses among them.
+type policies struct {
+	lastGood store.Table[goodSpec]
+	exempt   []string
+	log      func(event.Event) uint64
+	// latest has the last version of each by its UID, as a change of status needs no parsing.
+	latest sync.Map
+}
+
+func (ps *policies) read(o *unstructured.Unstructured) *clusterPolicy {
+	p := &clusterPolicy{ObjectMeta: briefly(o)}
+	status, _ := o.Object["status"].(map[string]any)
+	_ = objects.DefaultUnstructuredConverter.FromUnstructured(status, &p.status) // a bad one is written anew
+	if found, _ := ps.latest.Load(p.UID); found != nil && found.(*clusterPolicy).Generation == p.Generation {
+		before := found.(*clusterPolicy)
+		p.inForce, p.fault, p.warnings = before.inForce, before.fault, before.warnings
+		return p
+	}
+	defer ps.latest.Store(p.UID, p)
+	spec, _ := o.Object["spec"].(map[string]any)
+	if p.inForce, p.warnings, p.fault = parseSpec(p.Name, spec); p.fault == nil {
+		ps.lastGood.Put(string(p.UID), goodSpec{p.inForce})
+		return p
+	}
+	ps.log(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: fmt.Sprintf("SandboxPolicy %s: %v", p.Name, p.fault)})
+	if good, found := ps.lastGood.Get(string(p.UID)); found {
+		p.inForce = good.Policy
+		return p
+	}
+	// The pods that it was meant for get nothing, rather than everything.
+	spec = maps.Clone(spec)
+	maps.DeleteFunc(spec, func(key string, _ any) bool { return key != "selector" && key != "priority" && key != "mode" })
+	standIn, _, _ := parseSpec(p.Name, spec)
+	p.inForce = cmp.Or(standIn, policy.New(p.Name))
+	return p
+}
+
+// parseSpec leaves out the places of problems, which are in a text that nobody has seen.
+func parseSpec(name string, spec map[string]any) (_ *policy.Policy, warnings []string, err error) {
+	document, err := json.Marshal(map[string]any{"metadata": map[string]string{"name": name}, "spec": spec})
+	if err != nil {
+		return nil, nil, err
+	}
+	messages := func(problems []policy.Problem) (all []string) {
+		for _, problem := range problems[:min(len(problems), 5)] {
+			all = append(all, problem.Message)
+		}
+		return all
+	}
+	parsed, remarks, err := policy.Parse(name, document)
+	if bad := (*policy.ParseError)(nil); errors.As(err, &bad) {
+		return nil, nil, errors.New(strings.Join(messages(bad.Problems), "; "))
+	} else if err != nil {
+		return nil, nil, err
+	}
+	return parsed[0], messages(remarks), nil
+}
+
+// keepOnly forgets the policies that have been deleted.
+func (ps *policies) keepOnly(all []*clusterPolicy) {
+	exists := map[string]bool{}
+	for _, p := range all {
+		exists[string(p.UID)] = true
+	}
+	ps.latest.Range(func(uid, _ any) bool {
+		if !exists[fmt.Sprint(uid)] {
+			ps.latest.Delete(uid)
+		}
+		return true
+	})
+	for _, uid := range ps.lastGood.Keys("") {
+		if !exists[uid] {
+			ps.lastGood.Delete(uid)
+		}
+	}
+}
+
+// choose returns a pod's policy, or nil if it is no sandbox.
+func (ps *policies) choose(all []*clusterPolicy, p *pod, owner lineage, namespace, node map[string]string) *policy.Policy {
+	labels, named := p.Labels, cmp.Or(owner.named, p.named)
+	if named != nil {
+		labels = map[string]string{}
+		maps.Copy(labels, p.Labels)
+		labels[api.PolicyLabel] = *named
+	}
+	isSandbox := named != nil || owner.sandbox != ""
+	if !isSandbox && slices.Contains(ps.exempt, p.Namespace) {
+		return nil
+	}
+	var best *policy.Policy
+	for _, candidate := range all {
+		c, s := candidate.inForce, candidate.inForce.Spec.Selector
+		matches := named != nil && *named == candidate.Name
+		if s != nil {
+			matches = s.Pods.Matches(labels) && s.Namespaces.Matches(namespace) && s.Nodes.Matches(node)
+		}
+		if matches && (best == nil || cmp.Or(cmp.Compare(best.Spec.Priority, c.Spec.Priority), cmp.Compare(c.Metadata.Name, best.Metadata.Name)) < 0) {
+			best = c
+		}
+	}
+	if best == nil && isSandbox {
+		return noPolicy
+	}
+	return best
+}
