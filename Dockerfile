@@ -17,5 +17,6 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
 # The daemon works in the node's own mounts, and so uses the node's certificates.
 FROM scratch
 COPY --from=build /out /
+ENV PATH=/usr/bin
 USER 65532
 ENTRYPOINT ["/usr/bin/seamwall"]

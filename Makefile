@@ -41,7 +41,7 @@ test: test-host test-guests ## every test
 
 test-host: build ## on the running kernel
 	@scripts/setup demo test
-	$(call ROOT_TEST) -timeout 20m ./...
+	$(call ROOT_TEST,"SEAMWALL_TEST_GO=$(shell $(GO) env GOROOT GOMODCACHE GOCACHE | paste -sd:)") -timeout 20m ./...
 
 test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf LSM
 	@scripts/setup demo test

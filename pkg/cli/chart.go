@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"os"
 	"os/signal"
 
@@ -14,28 +13,35 @@ import (
 
 // chartCommand has what the Helm chart's containers run. Pods outlast releases, so these are never renamed.
 func chartCommand() *cli.Command {
-	untilStopped := func(do func(context.Context, cli.Args) error) cli.ActionFunc {
+	untilStopped := func(do cli.ActionFunc) cli.ActionFunc {
 		return func(c *cli.Context) error {
 			ctx, stop := signal.NotifyContext(c.Context, unix.SIGINT, unix.SIGTERM)
 			defer stop()
-			return do(ctx, c.Args())
+			c.Context = ctx
+			return do(c)
 		}
 	}
 	return &cli.Command{
 		Name: "chart", Usage: "the parts of the Helm chart", Hidden: true, Action: noSuchCommand,
 		Subcommands: []*cli.Command{{
 			Name: "gate", Usage: "wait until the node's daemon has enforced this pod", Before: wantArgs(0, 0),
-			Action: untilStopped(func(ctx context.Context, _ cli.Args) error {
-				return kubernetes.WaitAtGate(ctx, api.GateFolder, os.Stderr)
+			Action: untilStopped(func(c *cli.Context) error {
+				return kubernetes.WaitAtGate(c.Context, api.GateFolder, os.Stderr)
 			}),
 		}, {
 			Name: "uninstall", Usage: "have a DaemonSet reset its nodes", ArgsUsage: "NAMESPACE NAME", Before: wantArgs(2, 2),
-			Action: untilStopped(func(ctx context.Context, args cli.Args) error {
-				return kubernetes.Uninstall(ctx, args.Get(0), args.Get(1), []string{"chart", "idle"}, os.Stdout)
+			Action: untilStopped(func(c *cli.Context) error {
+				return kubernetes.Uninstall(c.Context, c.Args().Get(0), c.Args().Get(1), []string{"chart", "leave"}, os.Stdout)
 			}),
 		}, {
-			Name: "idle", Usage: "do nothing until stopped", Before: wantArgs(0, 0),
-			Action: untilStopped(func(ctx context.Context, _ cli.Args) error { <-ctx.Done(); return nil }),
+			Name: "leave", Usage: "reset this node, and then pass its probes", Before: wantArgs(0, 0),
+			Flags: []cli.Flag{&cli.StringFlag{Name: "metrics-address", Required: true}},
+			Action: untilStopped(func(c *cli.Context) error {
+				if err := reset(c); err != nil {
+					return err
+				}
+				return kubernetes.AnswerProbes(c.Context, c.String("metrics-address"))
+			}),
 		}},
 	}
 }

@@ -52,7 +52,7 @@ func (n *node) invalidUpdate(t *testing.T) {
 	n.policy(t, "web", allowsOK)
 	p, other := n.run(t, "updated", named), n.run(t, "never-valid", "labels: {a: b}")
 	p.reaches(t, true, false)
-	n.policy(t, "bad", `selector: {pods: {matchLabels: {a: b}}}, ttl: "90", `+allowsOK)
+	n.policy(t, "bad", "selector: {pods: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}, "+allowsOK)
 	h.Result{Stdout: n.Policy(t, "web", `{egress: {allow: [{to: [a..test, "`+bed.V4.Other+`:7"]}]}}`)}.Want(t, 0, `"reason":"Invalid","status":"False","type":"Valid"`, "a..test")
 	other.reaches(t, false, false)
 	n.daemon.Stop(t)
@@ -125,6 +125,10 @@ func (n *node) claim(t *testing.T) {
 	if starts := n.daemon.Call(t, "events", "--task", started.Task.ID, "--reason", "started", "-o", "json").Stdout; strings.Count(starts, "\n") != 1 {
 		t.Errorf("the claim's task did not last: %s", starts)
 	}
+	n.Apply(t, claims+"mine", "SandboxClaim", "}")
+	kube.Await(t, func() error {
+		return h.Unless(strings.HasPrefix(p.try(t, echoAtOther).Stdout, "refused"), "it has kept the claim's policy")
+	})
 }
 
 func (n *node) ttl(t *testing.T) {

@@ -67,7 +67,7 @@ func (p *Plane) Start(program string, args ...string) *Process {
 	p.t.Cleanup(func() {
 		if process.Stop(); p.t.Failed() {
 			said, _ := os.ReadFile(log.Name())
-			p.t.Logf("%s:\n%s", filepath.Base(program), said[max(0, len(said)-1500):])
+			p.t.Logf("%s:\n%s", filepath.Base(program), said[max(0, len(said)-800):])
 		}
 	})
 	return process
@@ -111,7 +111,7 @@ func (p *Plane) StartServer(t *testing.T) {
 		--tls-cert-file DIR/cert.pem --tls-private-key-file DIR/key.pem --token-auth-file DIR/tokens.csv --authorization-mode RBAC
 		--service-account-issuer https://cluster.test --service-account-key-file DIR/key.pem --service-account-signing-key-file DIR/key.pem
 		--service-cluster-ip-range `+Services+` --allow-privileged --kubelet-preferred-address-types InternalIP --enable-priority-and-fairness=false
-		--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true
+		--feature-gates MutatingAdmissionPolicy=true,SizeBasedListCostEstimate=false --runtime-config admissionregistration.k8s.io/v1beta1=true
 		--audit-policy-file DIR/audit.yaml --audit-log-path DIR/audit.jsonl`, "DIR", p.Dir))...)
 	Await(t, func() error {
 		select {
@@ -132,7 +132,7 @@ func Await(t testing.TB, check func() error) {
 	t.Helper()
 	patience, pause := 45*time.Second, 50*time.Millisecond
 	if testing.Short() {
-		patience, pause = 5*time.Minute, time.Second
+		patience, pause = 150*time.Second, time.Second
 	}
 	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
 		if err := check(); err == nil {

@@ -79,8 +79,8 @@ func onHost(t *testing.T) {
 	}
 }
 
-// newDocker has the wrapper as its default runtime.
-func newDocker(t *testing.T) engine {
+// newDocker has the wrapper as its default runtime, and looks for programs in some folders first.
+func newDocker(t *testing.T, path ...string) engine {
 	t.Helper()
 	dir := h.Folder(t)
 	config, err := json.Marshal(map[string]any{
@@ -92,7 +92,7 @@ func newDocker(t *testing.T) engine {
 	h.Must(t, err, os.WriteFile(dir+"/daemon.json", config, 0o644))
 	var log strings.Builder
 	dockerd := exec.Command(dockerTree+"/usr/sbin/dockerd", "--config-file", dir+"/daemon.json")
-	dockerd.Env, dockerd.Stderr, dockerd.WaitDelay = []string{"PATH=" + dockerTree + "/usr/bin:/usr/sbin:/usr/bin"}, &log, time.Second
+	dockerd.Env, dockerd.Stderr, dockerd.WaitDelay = []string{"PATH=" + strings.Join(append(path, dockerTree+"/usr/bin:/usr/sbin:/usr/bin"), ":")}, &log, time.Second
 	h.Must(t, dockerd.Start())
 	t.Cleanup(func() {
 		if _, _ = dockerd.Process.Signal(unix.SIGTERM), dockerd.Wait(); t.Failed() {

@@ -24,16 +24,18 @@ var web = fmt.Sprintf("{egress: {allow: [{to: ok.test, ports: [80, 443]}, {to: [
 // What is fetched while there is still a route out.
 var (
 	dockerTree  string
+	buildxTree  string
 	gVisorTree  string
 	guestKernel *vm.Kernel
 )
 
 func TestMain(m *testing.M) {
-	var errs [3]error
+	var errs [4]error
 	if ctx := context.Background(); inGuest {
 		gVisorTree, errs[0] = debian.GVisor.Fetch(ctx)
 	} else {
 		dockerTree, errs[1] = debian.Docker.Fetch(ctx)
+		buildxTree, errs[3] = debian.Buildx.Fetch(ctx)
 		guestKernel, errs[2] = vm.Fetch(ctx, "6.12")
 	}
 	if err := errors.Join(errs[:]...); err != nil {

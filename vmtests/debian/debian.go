@@ -30,6 +30,7 @@ type Set struct {
 // The runtimes that Debian 12 has only in older versions.
 var (
 	Docker = Set{Name: "docker", Suite: "trixie", Packages: []string{"docker.io", "docker-cli", "containerd"}}
+	Buildx = Set{Name: "buildx", Suite: "trixie", Packages: []string{"docker-buildx"}}
 	GVisor = Set{Name: "gvisor", Suite: "bookworm-backports", Packages: []string{"runsc"}}
 )
 

@@ -77,7 +77,7 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 		accel = []string{"-accel", "kvm", "-cpu", "host"}
 	}
 	if opts.Large {
-		accel, memory = append(accel, "-smp", "2"), "6144"
+		accel, memory, opts.Cmdline = append(accel, "-smp", "2"), "6144", "loglevel=3 "+opts.Cmdline
 	}
 	args := append(accel, "-m", memory, "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-serial", "file:"+statusFile, "-kernel", image, "-initrd", initrd,

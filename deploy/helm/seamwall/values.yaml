@@ -30,6 +30,7 @@ metrics:
   podMonitor:
     enabled: false
     interval: 30s
+    metricRelabelings: []
     labels: {}
   alerts:
     enabled: false

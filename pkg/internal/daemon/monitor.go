@@ -169,7 +169,9 @@ func (m *monitor) attend(ctx context.Context, n *node) {
 // expectPolicies has their series scraped at 0, or a rate would miss what a first task does at once.
 func (m *monitor) expectPolicies(n *node) {
 	m.metrics.Expect(metrics.OtherPolicy)
-	m.metrics.Expect("run") // that of a run without --policy
+	if n.pods.Load() == nil {
+		m.metrics.Expect("run") // that of a run without --policy
+	}
 	for _, record := range n.tasks.Records() {
 		m.metrics.Expect(record.Policy.Metadata.Name)
 	}

@@ -14,6 +14,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .interval }}
+      metricRelabelings: {{ toJson .metricRelabelings }}
       # The dashboards and alerts take instance for the node. Without pod, an upgrade makes no new series.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}

@@ -37,7 +37,12 @@ spec:
       serviceAccountName: {{ $name }}-uninstall
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      # One without a key would let it be put on a node that is down.
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        {{- range .Values.tolerations }}{{ if .key }}
+        - {{ toJson . }}
+        {{- end }}{{ end }}
       containers:
         - name: uninstall
           image: {{ include "seamwall.image" . | quote }}

@@ -39,10 +39,9 @@ func ownActor() *event.Actor { return &event.Actor{PID: int32(os.Getpid())} }
 
 // reconcile brings the tasks of some pods into line with the cluster.
 func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
-	all := s.cluster.policies.all()
 	for _, b := range s.runtime.list(func(uid string) bool { return stale[""] || stale[uid] }) {
 		if ctx.Err() == nil {
-			s.runtime.settle(b.id, s.enforce(ctx, &b, all))
+			s.runtime.settle(b.id, s.enforce(ctx, &b))
 		}
 	}
 	if stale[""] && s.cluster.isSynced() {
@@ -62,14 +61,17 @@ func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
 	_ = s.Store.Flush() // what cannot be stored stays pending
 }
 
-// isSandbox waits for nothing, and so answers while other pods are being enforced.
-func (s *Source) isSandbox(uid string) (is, known bool) {
+// mustWait reports whether a pod may not run before it is enforced. It waits for nothing itself, and so answers while other pods are being attached.
+func (s *Source) mustWait(uid string) (must, known bool) {
 	p, namespace, node, err := s.cluster.find(uid)
 	if err != nil {
 		return false, false
 	}
-	owner, _, _ := ownerOf(p, sandboxGroup, "Sandbox")
-	return s.policies.choose(s.cluster.policies.all(), p, lineage{sandbox: owner.Name}, namespace, node) != nil, true
+	if _, _, owned := ownerOf(p, sandboxGroup, "Sandbox"); owned || p.named != nil {
+		return true, true
+	}
+	chosen := s.policies.choose(s.cluster.policies.all(), p, lineage{}, namespace, node)
+	return chosen != nil && chosen.Spec.Mode != policy.Audit, true
 }
 
 // taskOf returns the newest task that matches, or nil.
@@ -83,7 +85,7 @@ func (s *Source) taskOf(matches func(*store.Pod) bool) (newest *store.Task) {
 }
 
 // enforce returns nil if the sandbox's workload may run.
-func (s *Source) enforce(ctx context.Context, b *sandbox, all []*clusterPolicy) error {
+func (s *Source) enforce(ctx context.Context, b *sandbox) error {
 	current := s.taskOf(func(p *store.Pod) bool { return p.UID == b.uid })
 	p, namespace, node, err := s.cluster.find(b.uid)
 	var owner lineage
@@ -96,7 +98,10 @@ func (s *Source) enforce(ctx context.Context, b *sandbox, all []*clusterPolicy) 
 		}
 		return err
 	}
-	chosen := s.policies.choose(all, p, owner, namespace, node)
+	if b.empty && p.isGated() && current == nil {
+		b.ran = false
+	}
+	chosen := s.policies.choose(s.cluster.policies.all(), p, owner, namespace, node)
 	if chosen == nil {
 		s.status.clear(b.uid)
 		return s.leave(ctx, b, p, current)
@@ -130,6 +135,9 @@ func (s *Source) leave(ctx context.Context, b *sandbox, p *pod, current *store.T
 	if p.isGated() && !b.ran && (!b.judged || b.fault != nil) {
 		if err := s.cluster.confirm(ctx, p.Namespace); err != nil {
 			return errors.Join(errUnseen, err)
+		}
+		if must, known := s.mustWait(b.uid); must || !known { // it has come meanwhile
+			return errBusy
 		}
 	}
 	return nil

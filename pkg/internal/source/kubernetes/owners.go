@@ -38,7 +38,8 @@ type ownerWatch struct {
 	*mirror[*meta.ObjectMeta]
 	stop    context.CancelFunc
 	onClaim bool
-	known   lineage // before this watch began
+	known   lineage // of its Sandbox
+	claims  *string // the policy that its claim last named
 }
 
 func ownerOf(o meta.Object, group, kind string) (owner meta.OwnerReference, version schema.GroupVersion, found bool) {
@@ -72,9 +73,11 @@ func (o *owners) of(ctx context.Context, p *pod) (lineage, error) {
 	}
 	if w.onClaim {
 		if claim, found := w.get(p.Namespace + "/" + w.known.claim); found && string(claim.UID) == w.known.claimUID {
-			w.known.named = cmp.Or(policyNameIn(claim.Labels), w.known.named)
+			w.claims = policyNameIn(claim.Labels)
 		}
-		return w.known, nil
+		now := w.known
+		now.named = cmp.Or(w.claims, now.named)
+		return now, nil
 	}
 	box, found := w.get(p.Namespace + "/" + w.known.sandbox)
 	if !found {

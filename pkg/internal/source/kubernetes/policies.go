@@ -27,6 +27,7 @@ var noPolicy = policy.New("no_policy")
 type clusterPolicy struct {
 	meta.ObjectMeta
 	inForce  *policy.Policy // itself, or what stands in for it
+	selector *policy.Selector
 	fault    error
 	warnings []string
 	status   api.PolicyStatus
@@ -52,25 +53,34 @@ func (ps *policies) read(o *unstructured.Unstructured) *clusterPolicy {
 	_ = objects.DefaultUnstructuredConverter.FromUnstructured(status, &p.status) // a bad one is written anew
 	if found, _ := ps.latest.Load(p.UID); found != nil && found.(*clusterPolicy).Generation == p.Generation {
 		before := found.(*clusterPolicy)
-		p.inForce, p.fault, p.warnings = before.inForce, before.fault, before.warnings
+		p.inForce, p.selector, p.fault, p.warnings = before.inForce, before.selector, before.fault, before.warnings
 		return p
 	}
 	defer ps.latest.Store(p.UID, p)
 	spec, _ := o.Object["spec"].(map[string]any)
 	if p.inForce, p.warnings, p.fault = parseSpec(p.Name, spec); p.fault == nil {
 		ps.lastGood.Put(string(p.UID), goodSpec{p.inForce})
+		p.selector = p.inForce.Spec.Selector
 		return p
 	}
 	ps.log(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: fmt.Sprintf("SandboxPolicy %s: %v", p.Name, p.fault)})
 	if good, found := ps.lastGood.Get(string(p.UID)); found {
-		p.inForce = good.Policy
+		p.inForce, p.selector = good.Policy, good.Policy.Spec.Selector
 		return p
 	}
-	// The pods that it was meant for get nothing, rather than everything.
-	spec = maps.Clone(spec)
-	maps.DeleteFunc(spec, func(key string, _ any) bool { return key != "selector" && key != "priority" && key != "mode" })
-	standIn, _, _ := parseSpec(p.Name, spec)
-	p.inForce = cmp.Or(standIn, policy.New(p.Name))
+	// The pods that it was meant for get nothing, rather than everything. They are those that the gate takes it to mean.
+	var meant struct {
+		Mode     policy.Mode      `json:"mode"`
+		Priority int32            `json:"priority"`
+		Selector *policy.Selector `json:"selector"`
+	}
+	_ = objects.DefaultUnstructuredConverter.FromUnstructured(spec, &meant) // the API server has checked these types
+	if p.inForce = policy.New(p.Name); meant.Mode == policy.Audit {
+		p.inForce.Spec.Mode = policy.Audit
+	}
+	if p.inForce.Spec.Priority = meant.Priority; meant.Selector != nil && *meant.Selector != (policy.Selector{}) {
+		p.selector = meant.Selector
+	}
 	return p
 }
 
@@ -128,7 +138,7 @@ func (ps *policies) choose(all []*clusterPolicy, p *pod, owner lineage, namespac
 	}
 	var best *policy.Policy
 	for _, candidate := range all {
-		c, s := candidate.inForce, candidate.inForce.Spec.Selector
+		c, s := candidate.inForce, candidate.selector
 		matches := named != nil && *named == candidate.Name
 		if s != nil {
 			matches = s.Pods.Matches(labels) && s.Namespaces.Matches(namespace) && s.Nodes.Matches(node)

@@ -25,6 +25,7 @@ type sandbox struct {
 	id, uid string
 	pid     int32
 	ran     bool   // a container other than the gate may have
+	empty   bool   // none was listed, so that is a guess
 	gate    string // the gate's folder on the node, while it is what runs
 	resolv  string // a container's resolv.conf on the node
 
@@ -123,13 +124,14 @@ func (r *runtime) Synchronize(_ context.Context, pods []*nri.PodSandbox, contain
 	r.sandboxes, r.synced, r.failure = map[string]*sandbox{}, true, nil
 	for _, p := range pods {
 		b := r.note(p, nil)
+		b.empty = true
 		for _, c := range containers {
 			if c.GetPodSandboxId() == b.id {
 				r.note(p, c)
-				b.ran = b.ran || c.GetName() != api.GateContainer
+				b.ran, b.empty = b.ran || c.GetName() != api.GateContainer, false
 			}
 		}
-		if b.ran = b.ran || b.gate == "" && !isFresh(b); b.ran {
+		if b.ran = b.ran || b.empty && !isFresh(b); b.ran {
 			b.gate = ""
 		}
 		if old := before[b.id]; old != nil {
@@ -171,7 +173,10 @@ func (r *runtime) started(p *nri.PodSandbox, c *nri.Container) {
 	b := r.note(p, c)
 	if c.GetName() != api.GateContainer {
 		b.ran, b.gate = true, ""
+	} else if b.empty {
+		b.ran = false
 	}
+	b.empty = false
 	r.source.touch(b.uid)
 }
 
@@ -209,9 +214,9 @@ func (r *runtime) await(p *nri.PodSandbox, c *nri.Container) error {
 		r.mu.Lock()
 		judged, fault, settled := b.judged, b.fault, r.settled
 		r.mu.Unlock()
-		isSandbox, known := r.source.isSandbox(b.uid)
+		must, known := r.source.mustWait(b.uid)
 		switch {
-		case judged && fault == nil, known && !isSandbox, !known && (late || !mayShow) && !looksLikeSandbox(p):
+		case judged && fault == nil, known && !must, !known && (late || !mayShow) && !looksLikeSandbox(p):
 			return nil
 		case late || judged && !isPending(fault):
 			return fmt.Errorf("seamwall holds this pod back: %w", cmp.Or(fault, errBusy))

@@ -29,8 +29,8 @@ const (
 )
 
 // turn is far more often long than short, so that in a cluster of any size the first node is well ahead of the next.
-func turn() time.Duration {
-	return time.Duration(float64(turnWithin) * math.Log1p(rand.Float64()*(manyNodes-1)) / math.Log(manyNodes))
+func turn(random float64) time.Duration {
+	return time.Duration(float64(turnWithin) * math.Log1p(random*(manyNodes-1)) / math.Log(manyNodes))
 }
 
 // status keeps the policies' status true, with no leader, and no write from a node that has nothing to add.
@@ -133,10 +133,10 @@ func (s *status) run(ctx context.Context) {
 			}
 			w := before[p.UID]
 			if w.version != p.ResourceVersion {
-				w = wait{p.ResourceVersion, time.Now().Add(turn())}
+				w = wait{p.ResourceVersion, time.Now().Add(turn(rand.Float64()))}
 			} else if !time.Now().Before(w.until) {
 				s.write(ctx, p, next)
-				w.until = time.Now().Add(time.Minute + 12*turn()) // unless the watch brings a new version
+				w.until = time.Now().Add(time.Minute + 12*turn(rand.Float64())) // unless the watch brings a new version
 			}
 			waits[p.UID], pause = w, min(pause, time.Until(w.until))
 		}

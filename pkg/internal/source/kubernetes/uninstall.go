@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	failures "k8s.io/apimachinery/pkg/api/errors"
@@ -17,7 +19,7 @@ import (
 
 // Uninstall has each of a DaemonSet's nodes run reset in place of the daemon, and waits until all have.
 // A daemon cannot do that as it stops: it could not tell an uninstall from an upgrade, and it may be dead.
-func Uninstall(ctx context.Context, namespace, name string, idle []string, out io.Writer) error {
+func Uninstall(ctx context.Context, namespace, name string, leave []string, out io.Writer) error {
 	s, err := connect("")
 	if err != nil {
 		return err
@@ -26,7 +28,7 @@ func Uninstall(ctx context.Context, namespace, name string, idle []string, out i
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		set, err := sets.Get(ctx, name, meta.GetOptions{})
 		if err == nil {
-			err = turnToReset(set, idle)
+			err = turnToReset(set, leave)
 		}
 		if err == nil {
 			_, err = sets.Update(ctx, set, meta.UpdateOptions{})
@@ -61,24 +63,27 @@ func Uninstall(ctx context.Context, namespace, name string, idle []string, out i
 	return err
 }
 
-// turnToReset makes reset an init container, so that a pod is ready once it has worked.
-func turnToReset(set *unstructured.Unstructured, idle []string) error {
+// turnToReset changes only what the chart sets, so that a rollback undoes all of it.
+func turnToReset(set *unstructured.Unstructured, leave []string) error {
 	containers, _, _ := unstructured.NestedSlice(set.Object, "spec", "template", "spec", "containers")
 	if len(containers) == 0 {
 		return errors.New("the DaemonSet has no container")
 	}
 	daemon, _ := containers[0].(map[string]any) // the API server has checked it
-	for _, field := range []string{"ports", "startupProbe", "livenessProbe", "readinessProbe"} {
-		delete(daemon, field)
-	}
-	reset, args := maps.Clone(daemon), []any{}
-	for _, arg := range idle {
-		args = append(args, arg)
-	}
-	reset["name"], reset["args"], daemon["args"] = "reset", []any{"reset"}, args
+	args, _, _ := unstructured.NestedStringSlice(daemon, "args")
+	args = slices.DeleteFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "--metrics-address=") })
 	return errors.Join(
-		unstructured.SetNestedSlice(set.Object, []any{reset}, "spec", "template", "spec", "initContainers"),
-		unstructured.SetNestedSlice(set.Object, []any{daemon}, "spec", "template", "spec", "containers"),
-		unstructured.SetNestedField(set.Object, int64(0), "spec", "minReadySeconds"),
-		unstructured.SetNestedMap(set.Object, map[string]any{"type": "RollingUpdate", "rollingUpdate": map[string]any{"maxUnavailable": "100%"}}, "spec", "updateStrategy"))
+		unstructured.SetNestedStringSlice(daemon, slices.Concat(leave, args), "args"),
+		unstructured.SetNestedSlice(set.Object, containers, "spec", "template", "spec", "containers"),
+		unstructured.SetNestedField(set.Object, "100%", "spec", "updateStrategy", "rollingUpdate", "maxUnavailable"))
+}
+
+// AnswerProbes passes every probe at an address, until the context ends. It is how a node says that it has been reset.
+func AnswerProbes(ctx context.Context, address string) error {
+	server := &http.Server{Addr: address, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadTimeout: callTimeout}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }
