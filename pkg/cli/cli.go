@@ -12,6 +12,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/onnode"
+	"github.com/seamwall/seamwall/pkg/internal/probe"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
@@ -59,6 +60,8 @@ func Main(args []string) int {
 		complete(newApp(), args[2:])
 	case len(args) == 2 && args[1] == selftest.Command:
 		err = selftest.Inside()
+	case len(args) == 2 && args[1] == probe.Command:
+		err = probe.Inside()
 	default:
 		app := newApp()
 		err = app.Run(flagsFirst(app, args))
@@ -94,7 +97,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
-			policyCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), chartCommand(),
+			policyCommand(), inspectCommand(), probeCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), chartCommand(),
 			completionCommand(), manualCommand(), versionCommand(),
 		},
 		Flags:                     []cli.Flag{stateDirFlag(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},

@@ -24,6 +24,12 @@ func wantsJSON(c *cli.Context) bool { return c.String("output") == "json" }
 
 func printJSON(value any) error { return json.NewEncoder(os.Stdout).Encode(value) }
 
+// jsonOf is for values that cannot fail to encode.
+func jsonOf(value any) []byte {
+	encoded, _ := json.Marshal(value)
+	return encoded
+}
+
 type colour string
 
 const (

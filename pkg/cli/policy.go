@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -19,12 +20,16 @@ import (
 
 func policyCommand() *cli.Command {
 	return &cli.Command{
-		Name: "policy", Usage: "check and explain policies; needs no root and no daemon", Action: noSuchCommand,
+		Name: "policy", Usage: "write, check and explain policies; needs no daemon", Action: noSuchCommand,
 		Subcommands: []*cli.Command{
 			{
 				Name: "check", Usage: "say what is wrong with policy files", ArgsUsage: "FILE...",
-				Flags: []cli.Flag{outputFlag()}, Before: wantArgs(1, -1), Action: checkPolicies,
+				Flags: slices.Concat([]cli.Flag{
+					&cli.StringSliceFlag{Name: "against", Usage: "say what they would have refused of `EVENTS`, as for policy learn; may be repeated"},
+				}, selectionFlags(), []cli.Flag{outputFlag()}),
+				Before: wantArgs(1, -1), Action: checkPolicies,
 			},
+			initCommand(), learnCommand(), importCommand(), presetsCommand(),
 			{
 				Name: "explain", Usage: "give a policy's verdict on a destination, sending nothing", ArgsUsage: "FILE DEST",
 				Flags: []cli.Flag{
@@ -47,7 +52,13 @@ func policyCommand() *cli.Command {
 }
 
 func checkPolicies(c *cli.Context) error {
+	for _, flag := range selectionFlags() {
+		if c.IsSet(flag.Names()[0]) && !c.IsSet("against") {
+			return usagef("--%s goes with --against", flag.Names()[0])
+		}
+	}
 	status := 0
+	var valid []*policy.Policy
 	for _, name := range c.Args().Slice() {
 		var result struct {
 			File     string           `json:"file"`
@@ -55,6 +66,7 @@ func checkPolicies(c *cli.Context) error {
 			Policies []*policy.Policy `json:"policies,omitempty"`
 			Errors   []policy.Problem `json:"errors,omitempty"`
 			Warnings []policy.Problem `json:"warnings,omitempty"`
+			Notes    []string         `json:"notes,omitempty"`
 		}
 		file, err := readPolicyFile(name, true)
 		result.File, result.Valid = name, err == nil
@@ -63,10 +75,15 @@ func checkPolicies(c *cli.Context) error {
 		} else if err != nil {
 			result.Errors, status = []policy.Problem{{File: name, Message: err.Error()}}, statusNoAnswer
 		} else {
-			result.Policies, result.Warnings = file.policies, file.warnings
+			result.Policies, result.Warnings, valid = file.policies, file.warnings, append(valid, file.policies...)
+			for _, p := range file.policies {
+				result.Notes = append(result.Notes, uploadNotes(p)...)
+			}
 		}
 
 		switch {
+		case err == nil && c.IsSet("against"):
+			file.printWarnings()
 		case wantsJSON(c):
 			if err := printJSON(result); err != nil {
 				return err
@@ -75,10 +92,16 @@ func checkPolicies(c *cli.Context) error {
 			printError(err)
 		default:
 			file.printWarnings()
+			for _, note := range result.Notes {
+				fmt.Fprintf(os.Stderr, "%s: note: %s\n", text.Escape(file.name), note)
+			}
 			for _, p := range file.policies {
 				fmt.Printf("%s: policy %q is valid (%s)\n", text.Escape(file.name), p.Metadata.Name, p.Digest()[:19])
 			}
 		}
+	}
+	if status == 0 && c.IsSet("against") {
+		return checkAgainst(c, valid)
 	}
 	return exit{status, nil}
 }

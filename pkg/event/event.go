@@ -35,6 +35,7 @@ type Event struct {
 	Actor       *Actor       `json:"actor,omitempty"`
 	Checkpoint  *Checkpoint  `json:"checkpoint,omitempty"`
 	Detail      string       `json:"detail,omitempty"` // for people; do not parse it
+	Inspection  *Inspection  `json:"inspection,omitempty"`
 }
 
 // Task names the task that an event is about. In a handoff it is the writer.

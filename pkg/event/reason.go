@@ -85,6 +85,8 @@ const (
 	ReasonLogAltered    Reason = "log-altered"
 	ReasonCrashed       Reason = "crashed"
 	ReasonSigned        Reason = "signed"
+	ReasonInspected     Reason = "inspected"
+	ReasonProbed        Reason = "probed"
 )
 
 var meanings = map[Reason]string{
@@ -145,6 +147,8 @@ var meanings = map[Reason]string{
 	ReasonLogAltered:     "the log was changed by something other than Seamwall",
 	ReasonCrashed:        "the last daemon did not stop in order, so repeats of its last seconds may be uncounted",
 	ReasonSigned:         "the node signed the log so far",
+	ReasonInspected:      "the task's sandbox was inspected",
+	ReasonProbed:         "the task's guards were probed",
 	ReasonMarksLost:      "some marks are not in the kernel, or not in the store",
 }
 

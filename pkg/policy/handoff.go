@@ -122,8 +122,8 @@ func (d *decoder) sockets(n *yaml.Node, s *Sockets) {
 				if socket, ok := yamlfile.Scalar(d, item, ParseSocket); ok && !slices.Contains(s.Allow, socket) {
 					s.Allow = append(s.Allow, socket)
 				}
-				if len(s.Allow) > maxSockets {
-					d.Failf(item, "the policy is over the limit of %d sockets", maxSockets)
+				if len(s.Allow) > MaxSockets {
+					d.Failf(item, "the policy is over the limit of %d sockets", MaxSockets)
 					return
 				}
 			}

@@ -6,8 +6,8 @@ import "github.com/seamwall/seamwall/pkg/internal/yamlfile"
 const (
 	MaxFileSize     = yamlfile.MaxSize
 	MaxDestinations = 50_000
+	MaxSockets      = 64
 
-	maxSockets      = 64
 	maxPortsPerRule = 256
 	maxResolvers    = 16
 	maxProxies      = 16

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/seamwall/seamwall/pkg/internal/preset"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/policies"
 )
@@ -15,20 +16,14 @@ import (
 var presets = sync.OnceValues(func() (map[string][]Destination, []string) {
 	byName := map[string][]Destination{}
 	var names []string
-	files, _ := fs.ReadDir(policies.FS, "presets")
-	for _, file := range files {
-		name := strings.TrimSuffix(file.Name(), ".txt")
-		names = append(names, name)
-		content, _ := fs.ReadFile(policies.FS, "presets/"+file.Name())
-		for line := range strings.Lines(string(content)) {
-			if line[0] == '#' {
-				continue
-			}
-			d, err := ParseDestination(line)
+	for _, p := range preset.All() {
+		names = append(names, p.Name)
+		for _, name := range p.To {
+			d, err := ParseDestination(name)
 			if err != nil {
-				panic(fmt.Sprintf("preset %s: %v", name, err))
+				panic(fmt.Sprintf("preset %s: %v", p.Name, err))
 			}
-			byName[name] = append(byName[name], d)
+			byName[p.Name] = append(byName[p.Name], d)
 		}
 	}
 	return byName, names

@@ -103,7 +103,7 @@ func Finish(t testing.TB, cmd *exec.Cmd) Result {
 func (s Sandbox) Finish(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, Patience
 	Must(t, s.Start(cmd))
 	defer time.AfterFunc(2*Patience, func() { _ = cmd.Process.Kill() }).Stop()
 	_ = cmd.Wait()

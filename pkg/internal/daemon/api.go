@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"sync"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -16,6 +17,8 @@ type api struct {
 	*node
 	events string
 	group  int // whose members may call, or -1
+	// assessing has the keys of the tasks that are being inspected or probed.
+	assessing sync.Map
 }
 
 func (a *api) routes() http.Handler {
@@ -33,6 +36,8 @@ func (a *api) routes() http.Handler {
 		"PUT /v1/tasks/{id}/policy":        a.setPolicy,
 		"POST /v1/tasks/{id}/grants":       a.allow,
 		"POST /v1/tasks/{id}/processes":    a.join,
+		"POST /v1/tasks/{id}/inspections":  a.inspect,
+		"POST /v1/tasks/{id}/probes":       a.probe,
 		"POST /v1/pause":                   func(r *http.Request) (any, error) { return a.pause(r, false) },
 		"POST /v1/resume":                  func(r *http.Request) (any, error) { return a.pause(r, true) },
 		"GET /v1/policies/{name}":          func(r *http.Request) (any, error) { return a.policy(r.PathValue("name")) },

@@ -23,6 +23,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/layout"
 	"github.com/seamwall/seamwall/pkg/internal/metrics"
 	"github.com/seamwall/seamwall/pkg/internal/policydir"
+	"github.com/seamwall/seamwall/pkg/internal/probe"
 	"github.com/seamwall/seamwall/pkg/internal/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/sink"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
@@ -40,6 +41,7 @@ type node struct {
 	tasks    *task.Registry
 	support  task.Support
 	sinks    *sink.Group
+	prober   probe.Prober
 	policies *policydir.Dir // nil without --policy-dir
 	pods     atomic.Pointer[kubernetes.Source]
 	closers  []func() error
@@ -82,6 +84,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.Egress.Close)
+	n.prober.Folder, n.prober.Flush = l.State, n.Egress.Flush
 	if n.tasks, err = task.NewRegistry(n.Parts); err != nil {
 		return nil, err
 	}
@@ -179,7 +182,7 @@ func (n *node) selfTest() error {
 }
 
 func (n *node) emit(e event.Event) {
-	if !selftest.Caused(&e) {
+	if !selftest.Caused(&e) && !n.prober.Caused(&e) {
 		n.Folder.Add(e)
 	}
 }

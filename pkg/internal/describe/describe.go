@@ -15,6 +15,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
+// ThroughProxy begins the detail of a flow that a proxy was asked for, in every
+// release's log. The proxy's address follows.
+const ThroughProxy = "through the proxy at "
+
 func host(d *event.Destination) string {
 	if d.Name == "" && d.Address.IsValid() {
 		return d.Address.String()

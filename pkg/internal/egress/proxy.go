@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/describe"
 	"github.com/seamwall/seamwall/pkg/internal/egress/sniff"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -23,7 +24,7 @@ func throughProxy(host string, port uint16, proxy netip.Addr) (*event.Destinatio
 	if addr, err := netip.ParseAddr(host); err == nil {
 		d.Name, d.Address = "", addr
 	}
-	return d, "through the proxy at " + proxy.String()
+	return d, describe.ThroughProxy + proxy.String()
 }
 
 func canonicalHost(host string) string {

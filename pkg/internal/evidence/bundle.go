@@ -85,7 +85,7 @@ func readSmall(files fs.FS, name string) ([]byte, error) {
 
 func verifyFiles(files fs.FS, trust Trust) (*Bundle, error) {
 	var content [3][]byte
-	for i, name := range []string{manifestFile, signatureFile, keyFile} {
+	for i, name := range []string{ManifestFile, signatureFile, keyFile} {
 		var err error
 		if content[i], err = readSmall(files, name); err != nil {
 			return nil, err
@@ -101,7 +101,7 @@ func verifyFiles(files fs.FS, trust Trust) (*Bundle, error) {
 	if i := slices.IndexFunc(own, signs); signer < 0 && i >= 0 {
 		c.findf(OtherKey, 0, 0, "the bundle is signed by %s, which is not a trusted key", eventlog.KeyText(own[i]))
 	} else if signer < 0 {
-		c.findf(Edited, 0, 0, "%s has been changed, as its signature is bad", manifestFile)
+		c.findf(Edited, 0, 0, "%s has been changed, as its signature is bad", ManifestFile)
 	}
 	if signer < 0 {
 		return &Bundle{Result: c.Result}, nil
@@ -123,7 +123,7 @@ func verifyFiles(files fs.FS, trust Trust) (*Bundle, error) {
 		return slices.ContainsFunc(m.Log.Findings, func(known Finding) bool { return known.Problem == f.Problem && known.Last == f.Last })
 	})...)
 	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && m.Files[name] == "" && name != manifestFile && name != signatureFile && !isLitter(name) {
+		if err == nil && !entry.IsDir() && m.Files[name] == "" && name != ManifestFile && name != signatureFile && !isLitter(name) {
 			c.findf(Edited, 0, 0, "%s has been added", name)
 		}
 		return err
@@ -152,7 +152,7 @@ func (c *chain) checkFile(files fs.FS, name, want string) {
 	}
 	defer f.Close()
 	sum, number := sha256.New(), 0
-	if name != eventsFile {
+	if name != EventsFile {
 		_, err = io.Copy(sum, f)
 	} else {
 		_, err = eventlog.EachLine(io.TeeReader(f, sum), func(line []byte) error {

@@ -349,7 +349,7 @@ func TestBundleHoldsItsSelectionAndNoOtherTasks(t *testing.T) {
 		{Since: epoch.Add(time.Hour)}:                                          {},
 	} {
 		m, files := export(t, l, selection)
-		if got := [2]string{listed(files[eventsFile].Data), listed(files[gapsFile].Data)}; got != want {
+		if got := [2]string{listed(files[EventsFile].Data), listed(files[gapsFile].Data)}; got != want {
 			t.Errorf("%+v: got %q", selection, got)
 		}
 		bundle, err := verifyFiles(files, Trust{})
@@ -393,7 +393,7 @@ func TestZipWithARepeatedNameIsRefused(t *testing.T) {
 	must(t, err)
 	archive := zip.NewWriter(f)
 	for range 2 {
-		_, err := archive.Create(eventsFile)
+		_, err := archive.Create(EventsFile)
 		must(t, err)
 	}
 	must(t, archive.Close(), f.Close())

@@ -24,10 +24,10 @@ const bundleFormat = 1
 
 // The files of a bundle.
 const (
-	manifestFile  = "manifest.json"
+	ManifestFile  = "manifest.json"
 	signatureFile = "manifest.sig"
 	keyFile       = "key.pem"
-	eventsFile    = "events.jsonl"
+	EventsFile    = "events.jsonl"
 	gapsFile      = "gaps.jsonl"
 	readmeFile    = "README.txt"
 	policiesDir   = "policies/"
@@ -115,7 +115,7 @@ func (x *Export) Write(w io.Writer) (err error) {
 	digests := map[string]bool{}
 	addBytes(readmeFile, readme)
 	addBytes(keyFile, KeyPEM(x.public...))
-	add(eventsFile, func(w io.Writer) error { return x.writeEvents(w, digests) })
+	add(EventsFile, func(w io.Writer) error { return x.writeEvents(w, digests) })
 	add(gapsFile, x.writeGaps)
 	for _, digest := range slices.Sorted(maps.Keys(digests)) {
 		if content, err := eventlog.ReadRevision(x.layout, digest); err != nil {
@@ -127,7 +127,7 @@ func (x *Export) Write(w io.Writer) (err error) {
 	}
 	manifest, _ := json.MarshalIndent(&x.Manifest, "", "  ") // no field can fail to encode
 	manifest = append(manifest, '\n')
-	addBytes(manifestFile, manifest)
+	addBytes(ManifestFile, manifest)
 	addBytes(signatureFile, ed25519.Sign(x.key, manifest))
 	return errors.Join(err, archive.Close())
 }

@@ -157,6 +157,15 @@ func (l *Link) Routed() (prefixes []netip.Prefix, shared bool, err error) {
 	return prefixes, master != 0, err
 }
 
+// Facing returns the node's own address towards one that it routes straight to the link or its bridge. Otherwise it is not valid.
+func (l *Link) Facing(addr netip.Addr) (own netip.Addr) {
+	routes, err := routing().RouteGet(addr.AsSlice())
+	if err == nil && len(routes) > 0 && routes[0].Gw == nil && routes[0].LinkIndex == cmp.Or(l.raw.Attrs().MasterIndex, l.Index) && !addr.IsLinkLocalUnicast() {
+		own, _ = netip.AddrFromSlice(routes[0].Src)
+	}
+	return own.Unmap()
+}
+
 // An Exit is an interface by which packets can leave a namespace.
 type Exit struct {
 	Index     int

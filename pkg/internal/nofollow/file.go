@@ -34,6 +34,20 @@ func Open(path string) (*File, error) {
 	return openAt(unix.AT_FDCWD, path, path, 0)
 }
 
+// RootOf opens the root folder of a process. The paths below it are as that process has them.
+func RootOf(pid int32) (*File, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &File{Path: "/", FD: fd}, nil
+}
+
+// Below is Open with this folder as the root.
+func (f *File) Below(path string) (*File, error) {
+	return openAt(f.FD, path, path, unix.RESOLVE_IN_ROOT)
+}
+
 func openAt(dir int, name, path string, resolve uint64) (*File, error) {
 	fd, err := unix.Openat2(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | resolve})
 	if errors.Is(err, unix.ELOOP) {

@@ -64,8 +64,10 @@ func Again(args []string) (status int, err error) {
 		select {
 		case s := <-signals:
 			_ = cmd.Process.Signal(s) // it may just have exited
-		case <-result:
-			if wait := cmd.ProcessState.Sys().(syscall.WaitStatus); wait.Signaled() {
+		case err := <-result:
+			if cmd.ProcessState == nil {
+				return 0, err
+			} else if wait := cmd.ProcessState.Sys().(syscall.WaitStatus); wait.Signaled() {
 				return 128 + int(wait.Signal()), nil
 			}
 			return cmd.ProcessState.ExitCode(), nil

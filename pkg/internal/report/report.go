@@ -11,13 +11,17 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/describe"
 	"github.com/seamwall/seamwall/pkg/internal/evidence"
 	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // A Page takes a task's events in order. Its memory is bounded, whatever they are.
 type Page struct {
 	// Damaged says that some lines of the log could not be read.
 	Damaged bool
+	// Policy is the task's last, if it is known. It stands in for an inspection.
+	Policy *policy.Policy
 
+	inspected   *event.Event // the latest
 	first, last *event.Event
 	ended       time.Time // zero while it runs
 	runs        int
@@ -36,18 +40,24 @@ func New() *Page { return new(Page) }
 // IsEmpty reports whether Add has not been called.
 func (p *Page) IsEmpty() bool { return p.first == nil }
 
+// PolicyDigest returns that of the last event.
+func (p *Page) PolicyDigest() string { return p.last.Task.PolicyDigest }
+
 // Add takes the task's next event, and may keep it.
 func (p *Page) Add(e *event.Event) {
 	if p.first == nil {
 		p.first, p.traffic = e, traffic{began: e.Time, step: time.Second}
 	}
 	if p.last = e; e.Kind == event.KindTask && e.Reason == event.ReasonStarted {
-		p.runs, p.ended = p.runs+1, time.Time{}
+		p.runs, p.ended, p.inspected = p.runs+1, time.Time{}, nil
 	} else if e.Kind == event.KindTask && e.Reason == event.ReasonEnded {
 		p.ended = e.Time
 	}
 	if e.Bytes != nil && e.Verdict != event.Denied {
 		p.traffic.add(e.Time, *e.Bytes)
+	}
+	if e.Inspection != nil {
+		p.inspected = e
 	}
 	if e.Kind == event.KindLost {
 		p.lost += e.Count

@@ -26,7 +26,7 @@ type blindSpot struct{ exit, resolver string }
 // vetProcesses finds what would let processes in a namespace get around the guard.
 func (s *survey) vetProcesses(ns *network.Namespace, pids []int32, blind blindSpot) error {
 	where := cmp.Or(blind.exit, blind.resolver)
-	if slices.ContainsFunc(pids, isGVisor) {
+	if slices.ContainsFunc(pids, IsGVisor) {
 		// What it runs has no capability on the host, nor the namespace's loopback.
 		if blind.exit != "" && !network.IsHome(ns.Inode) {
 			return refusal("gVisor sends frames, which a cgroup never sees, and %s has no guarded end on the node (give it a veth of its own, and attach that too)", blind.exit)
@@ -58,7 +58,8 @@ func (s *survey) vetProcesses(ns *network.Namespace, pids []int32, blind blindSp
 	return s.vetDescriptors(ns, pids)
 }
 
-func isGVisor(pid int32) bool {
+// IsGVisor reports whether a process is gVisor's kernel.
+func IsGVisor(pid int32) bool {
 	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // empty if it has exited
 	return bytes.HasPrefix(cmdline, []byte("runsc-sandbox\x00"))
 }

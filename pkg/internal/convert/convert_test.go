@@ -1,0 +1,115 @@
+package convert
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+const (
+	networkPolicy = "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: n}\nspec: "
+	cilium        = "apiVersion: cilium.io/v2\nkind: CiliumNetworkPolicy\nmetadata: {name: n}\nspec: "
+)
+
+// In passes and refused, a flow is a destination with /udp after it or not.
+var cases = []struct{ format, source, passes, refused, finding string }{
+	{"srt", `{"network": {"allowedDomains": ["a.test", "*.b.test"], "deniedDomains": ["x.b.test"]}}`, "a.test a.test:22 y.z.b.test", "x.b.test b.test a.test:9/udp", ""},
+	{"srt", `{"network": {"allowedDomains": null, "deniedDomains": null}, "filesystem": {"denyRead": ["~/.ssh"]}}`, "", "a.test", "filesystem is not carried over"},
+	{"claude-code", `{"sandbox": {"network": {"allowedDomains": ["a.test"]}}, // a comment
+		"permissions": {"allow": ["WebFetch(domain:*.b.test)", "Bash(ls)"], "deny": ["WebFetch(domain:x.b.test)"], "ask": ["WebFetch(domain:y.b.test)"]},}`,
+		"a.test:8443 z.b.test", "x.b.test y.b.test", ""},
+	{"cilium", cilium + `{egress: [{toFQDNs: [{matchName: a.test}, {matchPattern: "*.b.test"}, {matchPattern: "**.c.test"}], toPorts: [{ports: [{port: "443", protocol: TCP}]}]}]}`,
+		"a.test x.b.test x.y.c.test", "a.test:80 x.y.b.test b.test c.test", ""},
+	{"cilium", cilium + `{egress: [{toFQDNs: [{matchPattern: "api-*.b.test"}]}]}`, "", "api-1.b.test x.b.test", "left out"},
+	{"cilium", cilium + `{egress: [{toCIDRSet: [{cidr: 198.51.100.0/24, except: [198.51.100.64/26]}]}], egressDeny: [{toCIDR: [198.51.100.1/32], toPorts: [{ports: [{port: "22"}]}]}]}`,
+		"198.51.100.1:80 198.51.100.200:9/udp", "198.51.100.65 198.51.100.1:22 198.51.100.1:22/udp", ""},
+	{"cilium", cilium + `{egress: [{toFQDNs: [{matchName: a.test}], toPorts: [{ports: [{port: "80"}], rules: {http: [{path: /only}]}}]}]}`, "", "a.test:80", "looks into requests"},
+	{"cilium", cilium + `{egress: [{toEntities: [world]}, {toEndpoints: [{}]}]}`, "203.0.113.1:5", "10.0.0.1", "inside the cluster"},
+	{"cilium", cilium + `{egress: [{}]}`, "", "203.0.113.1", ""},
+	{"networkpolicy", networkPolicy + `{policyTypes: [Egress], egress: []}`, "", "203.0.113.1", ""},
+	{"networkpolicy", networkPolicy + `{egress: [{ports: [{port: 8000, endPort: 8100}]}]}`, "203.0.113.1:8100 [2001:db8::1]:8000", "203.0.113.1:8101 203.0.113.1:8000/udp", "every address"},
+	{"networkpolicy", networkPolicy + `{egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}, {ipBlock: {cidr: 10.1.2.0/24}}]}]}`, "10.2.0.1:1/udp 10.1.2.3", "10.1.0.1", ""},
+	{"networkpolicy", networkPolicy + `{egress: [{to: [{podSelector: {}}]}, {to: [{ipBlock: {cidr: 10.0.0.0/8}}], ports: [{port: web}]}]}`, "", "10.0.0.1", "left out"},
+	{"harden-runner", "on: push\njobs:\n  build:\n    steps:\n      - uses: step-security/harden-runner@v2\n        with:\n          egress-policy: block\n" +
+		"          allowed-endpoints: >\n            a.test:80\n            *.b.test\n            ${{ vars.X }}.c.test:443\n", "a.test:80 x.b.test", "a.test x.b.test:80 c.test", "expression"},
+	{"e2b", `{"network": {"allowOut": ["a.test", "198.51.100.1"], "denyOut": ["0.0.0.0/0"]}}`, "a.test a.test:80 198.51.100.1:5", "b.test a.test:22 198.51.100.2", ""},
+	{"e2b", `{"network": {"allowOut": ["198.51.100.1"], "denyOut": ["198.51.100.0/24"]}}`, "198.51.100.1 203.0.113.1 b.test", "198.51.100.2 10.0.0.1", "whole internet"},
+	{"e2b", `{"allowInternetAccess": false}`, "", "a.test 203.0.113.1", ""},
+	{"vercel", `{"networkPolicy": {"allow": ["a.test"], "subnets": {"allow": ["10.0.0.0/8"], "deny": ["10.1.0.0/16"]}}}`, "a.test 10.2.0.1:5", "a.test:80 10.1.0.1", ""},
+	{"vercel", `{"networkPolicy": "deny-all"}`, "", "a.test", ""},
+	{"vercel", `{"allow": {"*.a.test": [], "x.a.test": [{"forwardURL": "https://p.test"}], "b.test": [{"transform": [{"headers": {"k": "hunter2"}}]}]}}`, "y.a.test b.test", "x.a.test", "diverts"},
+	{"hosts", "\ufeff# ours\r\nA.test.\r\n\r\nb.test:8443 # the API\r\nhttps://c.test/path\r\n", "a.test b.test:8443", "b.test c.test", "line 5"},
+}
+
+func TestAnImportAllowsNoMoreThanItsSource(t *testing.T) {
+	for _, c := range cases {
+		drafts, format, err := Import("file", []byte(c.source), "")
+		if err != nil || format != c.format || len(drafts) != 1 {
+			t.Errorf("%s\nis %d of %q: %v", c.source, len(drafts), format, err)
+			continue
+		}
+		written, p, err := drafts[0].Render()
+		if err != nil {
+			t.Fatal(err)
+		}
+		evaluator, _ := policy.NewEvaluator(p, nil)
+		for want, flows := range map[bool]string{true: c.passes, false: c.refused} {
+			for flow := range strings.FieldsSeq(flows) {
+				typed, protocol, _ := strings.Cut(flow, "/")
+				to, _ := policy.ParseDestination(typed)
+				if d := evaluator.Check(policy.Flow{Name: to.Name, Addr: to.Prefix.Addr(), Port: cmp.Or(to.Ports.First, 443), Protocol: policy.Protocol(cmp.Or(protocol, "tcp"))}); d.Allowed != want {
+					t.Errorf("%s\ngives %s for %s:\n%s", c.source, d.Reason, flow, written)
+				}
+			}
+		}
+		if said := strings.Join(drafts[0].Findings, "\n"); !strings.Contains(said, c.finding) || c.finding == "" && said != "" || strings.Contains(string(written), "hunter2") {
+			t.Errorf("%s\nwants the finding %q in\n%s", c.source, c.finding, written)
+		}
+	}
+}
+
+func TestIngressIsNotWidened(t *testing.T) {
+	drafts, _, err := Import("file", []byte(networkPolicy+`{policyTypes: [Ingress, Egress], ingress: [{from: [{ipBlock: {cidr: 192.0.2.0/24}}, {podSelector: {}}]}]}`), "")
+	if err != nil || len(drafts[0].Callers) != 1 || drafts[0].Callers[0] != netip.MustParsePrefix("192.0.2.0/24") {
+		t.Fatal(drafts, err)
+	}
+}
+
+func TestBadInputNamesItsCause(t *testing.T) {
+	for source, want := range map[string]string{
+		"":                               "empty",
+		"{\"network\": {":                "line",
+		"a: b":                           "no allowlist",
+		"\x00\x00\x00\x01":               "not text",
+		"kind: SandboxPolicy":            "already",
+		"0.0.0.0 ads.test\n":             "/etc/hosts",
+		strings.Repeat("a.test\n", 1e6):  "4 MiB",
+		strings.Repeat(`{"a":`, 2e5):     "limit",
+		networkPolicy + "{ingress: []}":  "nothing in it restricts egress",
+		`{"denyOut": ["not a network"]}`: "a denial cannot be carried over",
+	} {
+		if _, _, err := Import("file", []byte(source), ""); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40q: got %v, want %q", source, err, want)
+		}
+	}
+	if _, _, err := Import("file", []byte(cases[0].source), "cilium"); err == nil || !strings.Contains(err.Error(), "nothing of the format cilium") {
+		t.Error(err)
+	}
+}
+
+func FuzzImport(f *testing.F) {
+	for _, c := range cases {
+		f.Add([]byte(c.source))
+	}
+	f.Fuzz(func(t *testing.T, source []byte) {
+		drafts, _, err := Import("file", source, "")
+		for i := 0; err == nil && i < len(drafts); i++ {
+			if _, _, err := drafts[i].Render(); err != nil && !strings.Contains(err.Error(), "limit") {
+				t.Fatal(err)
+			}
+		}
+	})
+}
