@@ -37,14 +37,15 @@ func eachSelected(c *cli.Context, files []string, visit func(*event.Event)) (err
 		return usagef("the name of a task or a policy is empty")
 	}
 	take := func(e *event.Event) {
-		if e.Task == nil || !filter.Match(e) {
+		switch {
+		case e.Task == nil || !filter.Match(e):
 			return
-		} else if len(tasks) == 0 {
+		case len(tasks) == 0:
 			matched[""] = true
-		} else if !slices.Contains(tasks, e.Task.ID) {
-			return
-		} else {
+		case slices.Contains(tasks, e.Task.ID):
 			matched[e.Task.ID] = true
+		default:
+			return
 		}
 		visit(e)
 	}

@@ -37,6 +37,7 @@ var (
 // A sight is the files as one process has them.
 type sight struct {
 	*inspector
+	uid    int
 	root   *nofollow.File
 	mounts table
 }
@@ -71,7 +72,7 @@ func (in *inspector) files(processes []*process) {
 }
 
 func (in *inspector) filesOf(p *process, alike []*process, hosts []*mountinfo.Info) (err error) {
-	s := &sight{inspector: in}
+	s := &sight{inspector: in, uid: p.user.UID}
 	if s.mounts, err = tableOf(p, hosts); err != nil {
 		return err
 	} else if s.mounts.at("/").mayHang() {
@@ -103,7 +104,7 @@ func (in *inspector) hostFolders() {
 	defer root.Close()
 	whole := mount{&mountinfo.Info{Mountpoint: "/", Options: "rw"}, "/"}
 	for _, folder := range in.Record.Writable {
-		(&sight{in, root, table{whole}}).lookAtShared(whole, folder)
+		(&sight{in, 0, root, table{whole}}).lookAtShared(whole, folder)
 	}
 }
 

@@ -42,6 +42,7 @@ func (s *sight) lookAtControls(m mount) {
 	defer f.Close()
 	switch {
 	case control == "" || !permits(f, unix.W_OK):
+	case m.FSType == "proc" && int(f.Stat.Uid) != s.uid: // a sysctl goes by the effective user, which is still the daemon's
 	case m.FSType == "proc":
 		s.add(event.Critical, event.CheckWritableMount, f.Path, "the kernel runs what is named there, as root on the host", "mount /proc/sys read-only; and nothing privileged")
 	default:

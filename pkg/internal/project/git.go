@@ -134,8 +134,8 @@ func (r *reader) throughSSH(h host) host {
 		values["port"] = strconv.Itoa(int(h.port))
 	}
 	name := strings.ReplaceAll(cmp.Or(values["hostname"], "%h"), "%h", h.to.String())
-	if real, err := hostOf("ssh://" + net.JoinHostPort(name, values["port"])); err == nil {
-		return real
+	if actual, err := hostOf("ssh://" + net.JoinHostPort(name, values["port"])); err == nil {
+		return actual
 	}
 	return h
 }

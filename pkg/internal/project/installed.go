@@ -15,8 +15,8 @@ func (r *reader) installed(programs []string, patterns ...string) (paths []strin
 	prefixes := []string{}
 	for _, dir := range filepath.SplitList(r.Getenv("PATH")) {
 		for _, program := range programs {
-			if real, err := filepath.EvalSymlinks(filepath.Join(dir, program)); err == nil && filepath.IsAbs(dir) && r.isOwn(dir) {
-				prefixes = append(prefixes, filepath.Dir(filepath.Dir(real)))
+			if target, err := filepath.EvalSymlinks(filepath.Join(dir, program)); err == nil && filepath.IsAbs(dir) && r.isOwn(dir) {
+				prefixes = append(prefixes, filepath.Dir(filepath.Dir(target)))
 			}
 		}
 	}
