@@ -88,8 +88,8 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 
 bench: build ## what enforcement costs
 	@scripts/setup demo test
-	$(call ROOT_TEST) -run '^$$' -bench . -skip BenchmarkLog -benchtime 900x -timeout 1h ./tests/bench
-	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals' -benchtime 1x ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 900x -timeout 1h ./tests/bench
+	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 5x ./tests/bench
 	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff
 

@@ -71,7 +71,8 @@ static __always_inline void set_peer(struct bpf_sock_addr *ctx, bool ip6, const 
 	ctx->user_ip6[3] = addr->words[3];
 }
 
-// Sends DNS over TCP to the daemon, which can refuse one question in a stream.
+// Sends DNS over TCP to the daemon, which can refuse one question in a stream. The
+// credential gateway's address has a resolver's verdict, and so goes there too.
 static __always_inline bool relay(struct bpf_sock_addr *ctx, bool ip6, struct flow *flow, struct task *task, struct peer *peer)
 {
 	__u32 family = !is_mapped(&peer->addr);

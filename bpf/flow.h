@@ -9,7 +9,7 @@ enum flow_state {
 	FLOW_NEW,      // not judged yet
 	FLOW_OPEN,     // allowed, or audited
 	FLOW_CHECKING, // connected, and yet to give its name
-	FLOW_RELAY,    // DNS over TCP, redirected to the daemon
+	FLOW_RELAY,    // redirected to the daemon: DNS over TCP, or the credential gateway
 	FLOW_OWN,      // to another socket of the same task
 	FLOW_ACCEPTED, // made into the task, from where is not known yet
 	FLOW_INBOUND,  // made into the task from outside it

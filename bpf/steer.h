@@ -24,9 +24,10 @@ static __always_inline void steer(struct bpf_sock_ops *ops, struct bpf_sock *sk,
 	if (!add_hello(flow, &key, bpf_get_socket_cookie(ops), ops->snd_una))
 		return;
 	flow->own_mark = sk->mark;
+	if (is_relay) // its entry stays until it closes, however much it sends before the daemon looks
+		return;
 	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_RTT_CB_FLAG);
-	if (!is_relay)
-		set_option(ops, SO_MARK, steer_mark);
+	set_option(ops, SO_MARK, steer_mark);
 }
 
 static __always_inline void unsteer(struct bpf_sock_ops *ops, struct bpf_sock *sk, struct flow *flow)

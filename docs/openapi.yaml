@@ -90,6 +90,20 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/inspections:
+    post:
+      summary: List the doors in a running task's sandbox, and log them
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Inspection"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/probes:
+    post:
+      summary: Try a running task's guards from inside it
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Trial"}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/pause:
     post:
       summary: Audit a task or the node instead of enforcing; it needs for and reason
@@ -235,6 +249,10 @@ components:
             search: {type: array, items: {type: string}}
             capabilities: {type: array, items: {type: string}, description: Those that it can ever have}
             newNetwork: {type: boolean, description: Its network namespace was made for it alone}
+            gateway:
+              type: object
+              description: What its variables for credentials were made from
+              properties: {seed: {type: string, minLength: 26}, overLink: {type: boolean}}
     Task:
       type: object
       properties:
@@ -257,6 +275,7 @@ components:
         warnings: {type: array, items: {type: string}}
         marked: {type: integer, description: "Files that it wrote last, and that still exist"}
         seq: {type: integer, description: "Of the event of its start or, once it has ended, of its end"}
+        variables: {type: object, additionalProperties: {type: string}, description: "Its credentials' base URLs and tokens; only from starting or attaching it"}
     File:
       type: object
       properties:
@@ -288,6 +307,23 @@ components:
         omitted: {type: integer, description: "Beyond 10,000 of one role"}
         others: {type: integer, description: Marked files that nothing is known to run}
         unread: {type: array, items: {type: string}, description: Folders that could not be read}
+    Inspection:
+      type: object
+      properties:
+        findings:
+          type: array
+          description: The gravest first
+          items:
+            type: object
+            properties: {severity: {enum: [critical, high, medium, low]}, check: {type: string}, subject: {type: string}, detail: {type: string}, fix: {type: string}}
+        unchecked: {type: array, items: {type: string}}
+    Trial:
+      type: object
+      properties:
+        test: {enum: [address, name, socket, file]}
+        way: {type: string, description: "Of an address: cgroup, or an interface's name"}
+        outcome: {enum: [held, failed, untested]}
+        detail: {type: string}
     Pause:
       type: object
       additionalProperties: false

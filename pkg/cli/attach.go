@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -83,6 +84,9 @@ func attach(c *cli.Context) error {
 	}
 	if len(task.Resolvers) > 0 {
 		fmt.Printf("  resolving with %s\n", listOf(task.Resolvers))
+	}
+	for _, name := range slices.Sorted(maps.Keys(task.Variables)) {
+		fmt.Printf("%s=%s\n", name, text.ShellWord(task.Variables[name]))
 	}
 	return nil
 }

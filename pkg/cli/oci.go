@@ -12,10 +12,16 @@ import (
 func hookCommand() *cli.Command {
 	return &cli.Command{
 		Name: oci.HookCommand, Usage: "enforce the policy that a container's seamwall.dev/policy annotation names, as its runtime's createRuntime hook",
-		Flags: []cli.Flag{stateDirFlag()}, Before: wantArgs(0, 0),
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "precreate", Usage: "be podman's precreate hook, and add the variables of the policy's credentials", DisableDefaultText: true}, stateDirFlag(),
+		},
+		Before: wantArgs(0, 0),
 		Action: func(c *cli.Context) error {
 			if term.IsTerminal(0) {
 				return usagef("%s is for a container runtime to call, with the container's state on standard input", oci.HookCommand)
+			}
+			if c.Bool("precreate") {
+				return answerOf(oci.Precreate(c.Context, os.Stdin, os.Stdout, stateDir(c)))
 			}
 			return answerOf(oci.Hook(c.Context, os.Stdin, stateDir(c)))
 		},

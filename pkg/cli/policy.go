@@ -148,6 +148,9 @@ func explainPolicy(c *cli.Context) error {
 	if question := evaluator.CheckQuestion(flow.Name); flow.Name != "" && !question.Allowed {
 		d = question
 	}
+	if d.Entry != nil && d.Entry.Upstream {
+		d.Reason = event.ReasonGatewayOnly
+	}
 
 	result := struct {
 		Destination event.Destination `json:"destination"`

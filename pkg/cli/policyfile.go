@@ -15,6 +15,7 @@ import (
 type policyFile struct {
 	name     string
 	realPath string // of the very file that was read; "" for a pipe
+	info     os.FileInfo
 	digest   string
 	policies []*policy.Policy
 	warnings []policy.Problem
@@ -47,7 +48,7 @@ func readPolicyFile(name string, anySource bool) (*policyFile, error) {
 	case err != nil:
 		return nil, err
 	case info.Mode().IsRegular():
-		file.realPath = opened
+		file.realPath, file.info = opened, info
 	case info.Mode()&os.ModeNamedPipe != 0 && !strings.HasPrefix(opened, "pipe:"):
 		return nil, fmt.Errorf("%s is a named pipe (give a file)", name)
 	}

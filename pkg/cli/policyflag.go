@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/internal/describe"
+	"github.com/seamwall/seamwall/pkg/internal/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -22,7 +23,10 @@ func policyFlag(c *cli.Context) (file *policyFile, p *policy.Policy, name string
 	if file, err = readPolicyFile(name, false); err != nil {
 		return nil, nil, "", err
 	}
-	if p, err = file.pick(""); err == nil {
+	if p, err = file.pick(""); err == nil && file.info != nil {
+		err = policydir.VetOwner(name, file.info, p)
+	}
+	if err == nil {
 		file.printWarnings()
 	}
 	return file, p, "", err

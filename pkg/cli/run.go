@@ -115,5 +115,5 @@ func runTask(c *cli.Context) (int, error) {
 		override(&effective.Spec)
 		spec.Policy, spec.PolicyName = effective, ""
 	}
-	return plan.Run(c.Context, in.Client, spec, effective.Spec.Sockets.Allow)
+	return plan.Run(c.Context, in.Client, spec, &effective.Spec)
 }

@@ -38,6 +38,14 @@ type Container struct {
 	Capabilities []string `json:"capabilities,omitempty"`
 	// NewNetwork says that its network namespace was made for it alone.
 	NewNetwork bool `json:"newNetwork,omitempty"`
+	// Gateway is what its variables for credentials were made from, before it had a task.
+	Gateway *Gateway `json:"gateway,omitempty"`
+}
+
+// Gateway is how a task uses the credential gateway.
+type Gateway struct {
+	Seed     string `json:"seed"`               // of its tokens: at least 26 random characters
+	OverLink bool   `json:"overLink,omitempty"` // its sockets are not the node's kernel's
 }
 
 // An Interface is the node's end of a task's veth or tap.

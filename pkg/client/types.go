@@ -95,6 +95,8 @@ type Task struct {
 	Marked uint64 `json:"marked"`
 	// Seq is that of the event of its start or, once it has ended, of its end.
 	Seq uint64 `json:"seq"`
+	// Variables are its credentials' base URLs and tokens. Only the call that starts or attaches it returns them.
+	Variables map[string]string `json:"variables,omitempty"`
 }
 
 // What stands in for a mode that the kernel cannot provide.

@@ -36,6 +36,7 @@ type Event struct {
 	Checkpoint  *Checkpoint  `json:"checkpoint,omitempty"`
 	Detail      string       `json:"detail,omitempty"` // for people; do not parse it
 	Inspection  *Inspection  `json:"inspection,omitempty"`
+	Request     *Request     `json:"request,omitempty"`
 }
 
 // Task names the task that an event is about. In a handoff it is the writer.
@@ -69,6 +70,14 @@ type File struct {
 	Use    string `json:"use,omitempty"`
 	Keys   Keys   `json:"keys,omitzero"` // of a config: those that gained a command
 	Digest string `json:"digest,omitempty"`
+}
+
+// Request is what a task asked of the credential gateway, without its query or body.
+type Request struct {
+	Credential string `json:"credential,omitempty"`
+	Method     string `json:"method,omitempty"`
+	Path       string `json:"path,omitempty"`
+	Status     int    `json:"status,omitempty"` // that the task was given, if any
 }
 
 // Bytes counts TCP and UDP payload, retransmissions included.
@@ -109,11 +118,12 @@ const (
 	KindLost    Kind = "lost"    // a count of events whose details were not kept
 
 	KindCheckpoint Kind = "checkpoint" // a signature on the log so far
+	KindRequest    Kind = "request"    // a task used the credential gateway
 )
 
 // Kinds lists every kind that this release writes.
 func Kinds() []Kind {
-	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost, KindCheckpoint}
+	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost, KindCheckpoint, KindRequest}
 }
 
 // Verdict is what became of an attempt.

@@ -17,6 +17,7 @@ type Entry struct {
 	Private  bool
 	Verify   Verify
 	Proxy    bool // it is one of egress.proxies
+	Upstream bool // it denies a credential's upstream
 
 	rule  int
 	depth int
@@ -47,7 +48,9 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 
 func (e *Entry) String() string {
 	list := "allow"
-	if e.Deny {
+	if e.Upstream {
+		list = "credentials"
+	} else if e.Deny {
 		list = "deny"
 	} else if e.Proxy {
 		list = "proxies"

@@ -32,6 +32,9 @@ func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
 		p.Spec.Egress.Resolvers = slices.Clone(resolvers)
 	}
 	ev := newEvaluator(&p.Spec.Egress)
+	for i, c := range p.Spec.Credentials {
+		ev.add(c.entry(i))
+	}
 	if p.Spec.Ingress.From != nil {
 		ev.callers = map[netip.Prefix]bool{}
 	}

@@ -11,4 +11,6 @@ const (
 	maxPortsPerRule = 256
 	maxResolvers    = 16
 	maxProxies      = 16
+	maxCredentials  = 16
+	maxRequestRules = 256
 )

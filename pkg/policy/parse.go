@@ -90,6 +90,7 @@ func nameFromFile(file string) string {
 
 func (d *decoder) policy(n *yaml.Node) *Policy {
 	p := New(nameFromFile(d.File))
+	var credentials *yaml.Node
 	d.Fields(n, yamlfile.Fields{
 		"apiVersion": yamlfile.Into(d, &p.APIVersion, yamlfile.OneOf("apiVersion", APIVersion)),
 		"kind":       yamlfile.Into(d, &p.Kind, yamlfile.OneOf("kind", Kind)),
@@ -110,10 +111,13 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"selector":    func(n *yaml.Node) { p.Spec.Selector = d.selector(n) },
 				"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
 				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
-				"credentials": nil,
+				"credentials": func(n *yaml.Node) { p.Spec.Credentials, credentials = d.credentials(n), n },
 			})
 		},
 	})
+	if credentials != nil && len(d.Errors) == 0 {
+		d.lintUpstreams(credentials, &p.Spec)
+	}
 	return p
 }
 

@@ -166,16 +166,6 @@ func TestPasswordIsNotRepeated(t *testing.T) {
 	}
 }
 
-func TestUnenforcedFieldsAreRefused(t *testing.T) {
-	for _, field := range []string{
-		"credentials: []",
-	} {
-		if _, _, err := Parse("p.yaml", []byte(header+"  "+field+"\n")); err == nil || !strings.Contains(err.Error(), "not enforced") {
-			t.Errorf("%s: got %v", field, err)
-		}
-	}
-}
-
 func TestWarnings(t *testing.T) {
 	for source, want := range map[string]string{
 		allowing("a.ok.test") + `    deny: ["*.ok.test"]`:        "hides",

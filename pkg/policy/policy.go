@@ -42,6 +42,8 @@ type Spec struct {
 	// Selector and Priority choose a pod's policy in Kubernetes, and change nothing elsewhere.
 	Selector *Selector `json:"selector,omitempty"`
 	Priority int32     `json:"priority,omitempty"`
+	// Credentials are enforced in every mode. Only root's policies may have any.
+	Credentials []Credential `json:"credentials,omitempty"`
 }
 
 // Mode says what follows from a verdict.

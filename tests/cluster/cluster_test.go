@@ -25,7 +25,7 @@ const named, daemonSet = "seamwall.dev/policy: web", "/apis/apps/v1/namespaces/s
 func (c cluster) helm(t *testing.T, verb string, args ...string) {
 	t.Helper()
 	if verb != "uninstall" {
-		args = append(args, "helm/seamwall", "--create-namespace", "--set", "image.repository=images.test/seamwall")
+		args = append(args, "helm/seamwall", "--create-namespace", "--set", "image.repository=images.test/seamwall,credentialSecrets={keys}")
 	}
 	c.Run(t, "helm", append([]string{verb, "seamwall", "-n", "seamwall", "--timeout", "10m"}, args...)...).Want(t, 0)
 }
@@ -57,6 +57,7 @@ func TestCluster(t *testing.T) {
 		}
 	}()
 	t.Log("the cluster is up")
+	c.makeSecret(t)
 	c.helm(t, "install", "--set", "image.tag=1")
 	c.awaitDaemon(t)
 	t.Log("the chart is installed")
@@ -68,7 +69,7 @@ func TestCluster(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"FirstInstruction", c.firstInstruction}, {"Relabelling", c.relabelling}, {"HostPath", c.hostPath}, {"WarmPool", c.warmPool}, {"Gate", c.gate},
-		{"Upgrade", c.upgrade}, {"Outage", c.outage}, {"Pause", c.pause}, {"Load", c.load},
+		{"Credentials", c.credentials}, {"Upgrade", c.upgrade}, {"Outage", c.outage}, {"Pause", c.pause}, {"Load", c.load},
 	} {
 		t.Run(step.name, step.run)
 	}
@@ -140,6 +141,8 @@ func (c cluster) hostPath(t *testing.T) {
 func (c cluster) warmPool(t *testing.T) {
 	defer startAgentSandbox(t, c.Plane).Stop()
 	const extensions = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/default/"
+	u := h.NewUpstream(t)
+	c.Policy(t, "warm", keyedPolicy(u, "priority: -1, selector: {pods: {matchLabels: {pool: agent}}},", ""))
 	c.Apply(t, extensions+"sandboxtemplates/agent", "SandboxTemplate", "}, spec: {networkPolicyManagement: Unmanaged, podTemplate: {metadata: {labels: {pool: agent}}, spec: "+podSpec("probe try "+echoAtOther, "", "")+"}}")
 	far := h.Watch(t)
 	c.Apply(t, extensions+"sandboxwarmpools/pool", "SandboxWarmPool", "}, spec: {replicas: 1, sandboxTemplateRef: {name: agent}}")
@@ -147,15 +150,17 @@ func (c cluster) warmPool(t *testing.T) {
 	pod := kube.Field(strings.Trim(kube.Field(c.Want(t, kube.Pods+"?labelSelector=pool"), "items"), "[]"), "metadata", "name")
 	c.output(t, pod).Want(t, 0, "refused")
 	wantNothingAtOther(t, far)
-	c.Policy(t, "warm", `{priority: -1, selector: {pods: {matchLabels: {pool: agent}}}, egress: {allow: [{to: [ok.test], ports: [7]}]}}`)
+	c.Policy(t, "warm", keyedPolicy(u, "priority: -1, selector: {pods: {matchLabels: {pool: agent}}}, egress: {allow: [{to: [ok.test], ports: [7]}]},", ""))
+	c.exec(t, pod, h.UseCredential).Want(t, 0, "refused, refused, refused")
 	c.try(t, pod, "tcp://ok.test:7", echoAtOK).Want(t, 0, "reached tcp://ok.test", "reached "+echoAtOK)
 
-	c.Policy(t, "job", `{ttl: 60s, egress: {allow: [{to: [ok.test, other.test], ports: [7]}]}}`)
+	c.Policy(t, "job", keyedPolicy(u, "ttl: 60s, egress: {allow: [{to: [ok.test, other.test], ports: [7]}]},", "GET /v1/*"))
 	claimed := time.Now()
 	c.Apply(t, extensions+"sandboxclaims/mine", "SandboxClaim", ", labels: {seamwall.dev/policy: job}}, spec: {warmPoolRef: {name: pool}}")
 	c.awaitTry(t, pod, "reached", "tcp://other.test:7")
 	// The address that the warm task had learned is not the new one's.
 	c.try(t, pod, echoAtOK, "tcp://ok.test:7").Want(t, 0, "refused "+echoAtOK, "reached tcp://ok.test")
+	c.exec(t, pod, h.UseCredential).Want(t, 0, h.CredentialHolds)
 	sh(t, "./seamwall events --kind task -o json").Want(t, 0, "its pod was claimed by mine", `"claim":"mine"`, `"sandbox":"`+pod, `"warmPool":"pool"`, `"id":"default.mine.`)
 	c.Want(t, kube.EventsOf(pod), "past its TTL", "its TTL has passed")
 	if lived := time.Since(claimed); lived < time.Minute {

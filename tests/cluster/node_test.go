@@ -144,11 +144,16 @@ func (c cluster) output(t *testing.T, pod string) h.Result {
 	return h.Result{Stdout: c.Want(t, kube.Pods+pod+"/log?container=main", "done\n")}
 }
 
-// try goes through the runtime, so that it works without the API server.
-func (c cluster) try(t *testing.T, pod string, urls ...string) h.Result {
+// exec goes through the runtime, so that it works without the API server.
+func (c cluster) exec(t *testing.T, pod, script string) h.Result {
 	t.Helper()
 	return sh(t, fmt.Sprintf(`for id in $(ctr -n k8s.io containers ls -q 'labels."io.kubernetes.pod.name"==%s,labels."io.kubernetes.container.name"==main'); do
-		runc --root /run/containerd/runc/k8s.io exec $id probe try %s; done`, pod, strings.Join(urls, " "))).Want(t, 0)
+		runc --root /run/containerd/runc/k8s.io exec $id busybox sh -c '%s'; done`, pod, strings.ReplaceAll(script, "'", `'\''`))).Want(t, 0)
+}
+
+func (c cluster) try(t *testing.T, pod string, urls ...string) h.Result {
+	t.Helper()
+	return c.exec(t, pod, "probe try "+strings.Join(urls, " "))
 }
 
 func (c cluster) awaitTry(t *testing.T, pod, outcome, url string) {

@@ -38,14 +38,16 @@ func scriptFile(t *testing.T, script string) string {
 	return path
 }
 
-// newPodman has the hook's file from deploy/, but for this instance.
+// newPodman has the hooks' files from deploy/, but for this instance.
 func newPodman(t *testing.T) engine {
 	t.Helper()
 	dir := h.Folder(t)
-	hook, err := os.ReadFile("../../deploy/oci/seamwall.json")
-	ours := strings.NewReplacer("/usr/local/bin", h.Public, `"oci-hook"`, `"oci-hook", "--state-dir=`+h.Shared.State+`"`).Replace(string(hook))
-	h.Must(t, err, os.Mkdir(dir+"/hooks", 0o755), os.WriteFile(dir+"/hooks/seamwall.json", []byte(ours), 0o644),
-		os.WriteFile(dir+"/containers.conf", fmt.Appendf(nil, "[containers]\ndefault_ulimits = []\n[engine]\nhooks_dir = [%q]\n", dir+"/hooks"), 0o644))
+	for _, name := range []string{"seamwall.json", "seamwall-credentials.json"} {
+		hook, err := os.ReadFile("../../deploy/oci/" + name)
+		ours := strings.NewReplacer("/usr/local/bin", h.Public, `"oci-hook"`, `"oci-hook", "--state-dir=`+h.Shared.State+`"`).Replace(string(hook))
+		h.Must(t, err, os.MkdirAll(dir+"/hooks", 0o755), os.WriteFile(dir+"/hooks/"+name, []byte(ours), 0o644))
+	}
+	h.Must(t, os.WriteFile(dir+"/containers.conf", fmt.Appendf(nil, "[containers]\ndefault_ulimits = []\n[engine]\nhooks_dir = [%q]\n", dir+"/hooks"), 0o644))
 	e := engine(fmt.Sprintf("env CONTAINERS_CONF=%s/containers.conf podman --root %[1]s/root --runroot %[1]s/run --tmpdir %[1]s/tmp "+
 		"--network-config-dir %[1]s/networks --network-backend netavark --storage-driver vfs --runtime runc --cgroup-manager cgroupfs --events-backend none", dir))
 	e.prepare(t, 0)

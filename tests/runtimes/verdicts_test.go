@@ -102,24 +102,32 @@ func underBubblewrap(t *testing.T, id, work, script string) h.Result {
 
 func underQEMU(bridged bool) launch {
 	return func(t *testing.T, id, work, script string) h.Result {
-		tap, err := h.Bed.NewTap(bridged)
-		h.Must(t, err)
-		defer func() { h.Must(t, tap.Close()) }()
-		flags := []string{"attach", "--task", id, "--policy", "web", "--interface", tap.Link}
-		setup := "modprobe -d /run/kernel virtio_net; echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip link set eth0 up\n"
-		for _, f := range bed.Families {
-			setup += fmt.Sprintf("ip address add %s/%d dev eth0; ip route add default via %s dev eth0 onlink\n", tap.Address(f), tap.Bits(f), tap.Gateway(f))
-			if bridged {
-				flags = append(flags, "--address", tap.Address(f))
-			}
-		}
-		h.Shared.Call(t, flags...).Want(t, 0, "sending from "+tap.Address(bed.V4))
-		sh(t, work, "cp "+h.Public+"/probe .").Want(t, 0)
-		var console strings.Builder
-		ctx, cancel := context.WithTimeout(t.Context(), 4*h.Patience)
-		defer cancel()
-		status, err := guestKernel.Run(ctx, vm.Options{Share: work, Tap: tap.Link, Output: &console, Script: setup + "PATH=$PWD:$PATH; " + script})
-		h.Must(t, err)
-		return h.Result{Stdout: console.String(), Status: status}
+		return onTap(t, bridged, id, "web", work, script)
 	}
+}
+
+func onTap(t *testing.T, bridged bool, id, policy, work, script string) h.Result {
+	tap, err := h.Bed.NewTap(bridged)
+	h.Must(t, err)
+	defer func() { h.Must(t, tap.Close()) }()
+	flags := []string{"attach", "--task", id, "--policy", policy, "--interface", tap.Link}
+	setup := "modprobe -d /run/kernel virtio_net; echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip link set eth0 up\n"
+	for _, f := range bed.Families {
+		setup += fmt.Sprintf("ip address add %s/%d dev eth0; ip route add default via %s dev eth0 onlink\n", tap.Address(f), tap.Bits(f), tap.Gateway(f))
+		if bridged {
+			flags = append(flags, "--address", tap.Address(f))
+		}
+	}
+	for line := range strings.Lines(h.Shared.Call(t, flags...).Want(t, 0, "sending from "+tap.Address(bed.V4)).Stdout) {
+		if strings.Contains(line, "=") {
+			setup += "export " + line
+		}
+	}
+	sh(t, work, "cp "+h.Public+"/probe .").Want(t, 0)
+	var console strings.Builder
+	ctx, cancel := context.WithTimeout(t.Context(), 4*h.Patience)
+	defer cancel()
+	status, err := guestKernel.Run(ctx, vm.Options{Share: work, Tap: tap.Link, Output: &console, Script: setup + "PATH=$PWD:$PATH; " + script})
+	h.Must(t, err)
+	return h.Result{Stdout: console.String(), Status: status}
 }

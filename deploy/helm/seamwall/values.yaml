@@ -22,6 +22,8 @@ cgroupOnly: false
 config: {}
 # Secrets whose keys become files beside the config, for its {file: KEY}.
 secrets: []
+# Secrets whose keys become files in /etc/seamwall/secrets, for policies' credentials. Whoever writes policies can use them.
+credentialSecrets: []
 
 metrics:
   # On the node's own address.

@@ -36,7 +36,7 @@ func (a *api) attach(r *http.Request) (any, error) {
 	if c := spec.Container; c != nil && len(c.Resolvers) > 0 {
 		spec.DNS = resolvconf.Of(c.Resolvers, c.Search)
 	}
-	if spec.Policy, err = a.choosePolicy(request.Policy, request.PolicyName); err != nil {
+	if spec.Policy, err = a.choosePolicy(r, request.Policy, request.PolicyName); err != nil {
 		return nil, err
 	}
 	defer a.catchUp(request.PolicyName, spec.Policy)

@@ -20,13 +20,16 @@ import (
 )
 
 // parsePolicy reads a policy as a file is read, so that no field is ignored.
-func parsePolicy(data []byte) (*policy.Policy, error) {
+func parsePolicy(r *http.Request, data []byte) (*policy.Policy, error) {
 	policies, _, err := policy.Parse("policy", data)
 	if err == nil && len(policies) != 1 {
 		err = errors.New("a task takes one policy")
 	}
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, err)
+	}
+	if len(policies[0].Spec.Credentials) > 0 && callerOf(r).UID != 0 {
+		return nil, refuse(http.StatusForbidden, errors.New("only root's policies may name a secret (use one from the daemon's --policy-dir by its name, with no flag that changes it)"))
 	}
 	return policies[0], nil
 }
@@ -54,21 +57,21 @@ func (a *api) startTask(r *http.Request) (any, error) {
 	if !network.IsHome(network.InodeOf(spec.Owner)) {
 		return nil, refuse(http.StatusConflict, errors.New("the daemon is in another network namespace (use --state-dir for one of your own)"))
 	}
-	if spec.Policy, err = a.choosePolicy(request.Policy, request.PolicyName); err != nil {
+	if spec.Policy, err = a.choosePolicy(r, request.Policy, request.PolicyName); err != nil {
 		return nil, err
 	}
 	defer a.catchUp(request.PolicyName, spec.Policy)
 	return a.tasks.Start(spec)
 }
 
-func (a *api) choosePolicy(given json.RawMessage, name string) (*policy.Policy, error) {
+func (a *api) choosePolicy(r *http.Request, given json.RawMessage, name string) (*policy.Policy, error) {
 	switch {
 	case (given == nil) == (name == ""):
 		return nil, refuse(http.StatusBadRequest, errors.New("give either policy or policyName"))
 	case name != "":
 		return a.policy(name)
 	}
-	return parsePolicy(given)
+	return parsePolicy(r, given)
 }
 
 // catchUp is for a policy whose file may have changed before its new task was there to be told.
@@ -86,7 +89,7 @@ func (a *api) setPolicy(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, err)
 	}
-	p, err := parsePolicy(body)
+	p, err := parsePolicy(r, body)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
@@ -65,5 +67,5 @@ func clearKernel(l layout.Layout) error {
 			return err
 		}
 	}
-	return errors.Join(task.ReleaseLinks(l.Name), firewall.Remove(l.Name), kernel.Remove(l.Pins()), l.RemovePins())
+	return errors.Join(task.ReleaseLinks(l.Name), firewall.Remove(l.Name), network.Unclaim(gateway.OverLink.Addr()), kernel.Remove(l.Pins()), l.RemovePins())
 }

@@ -32,6 +32,8 @@ func Target(e *event.Event) string {
 	switch {
 	case e.File != nil:
 		return text.Escape(e.File.Path)
+	case e.Request != nil:
+		return text.Escape(strings.TrimSpace(e.Request.Method + " " + cmp.Or(Target(&event.Event{Destination: d}), "the gateway") + e.Request.Path))
 	case d == nil:
 		return ""
 	case host(d) == "" && (d.Protocol == "arp" || d.Protocol == "vlan" || strings.HasPrefix(d.Protocol, "ether-")):
@@ -147,6 +149,8 @@ func remedy(e *event.Event, allow string) string {
 		return allow + text.ShellWord(to.String())
 	case event.ReasonPrivateAddress:
 		return fmt.Sprintf("add the rule {to: %q, private: true} to a --policy file", to)
+	case event.ReasonRequestNotAllowed:
+		return "root can add it to the credential's allow"
 	case event.ReasonNoName:
 		return "if that is intended, give its rule verify: none"
 	case event.ReasonNotCaller:

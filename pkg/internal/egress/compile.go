@@ -62,8 +62,8 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 	return checks
 }
 
-// compileAddresses writes the rules that need no DNS.
-func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
+// compileAddresses writes the rules that need no DNS. The ways to the gateway overrule the policy.
+func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator, ways map[netip.AddrPort]event.Reason) error {
 	// 0.0.0.0/0 keeps ::/0 from covering IPv4, which is mapped into it. Loopback
 	// is where a resolver at 0.0.0.0 or :: really is.
 	prefixes := append(ev.Prefixes(), netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"),
@@ -71,11 +71,21 @@ func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator) error {
 	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
 		prefixes = append(prefixes, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
 	}
+	for way := range ways {
+		prefixes = append(prefixes, netip.PrefixFrom(way.Addr(), way.Addr().BitLen()))
+	}
 
 	classes := map[string]kernel.Class{fingerprint(nil): 0} // BPF knows that class 0 is empty
 	total := 0
 	for _, prefix := range prefixes {
-		table, err := spans(ev.ForPrefix(prefix), func(port uint16, protocol policy.Protocol) policy.Decision {
+		entries := ev.ForPrefix(prefix)
+		for way := range ways {
+			entries = append(entries, &policy.Entry{Ports: []policy.PortRange{{First: way.Port(), Last: way.Port()}}})
+		}
+		table, err := spans(entries, func(port uint16, protocol policy.Protocol) policy.Decision {
+			if reason := ways[netip.AddrPortFrom(prefix.Addr(), port)]; reason != "" && prefix.IsSingleIP() && protocol == policy.TCP {
+				return policy.Decision{Allowed: true, Reason: reason}
+			}
 			return ev.CheckPrefix(prefix, port, protocol)
 		})
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -53,9 +54,10 @@ type Engine struct {
 	workers sync.WaitGroup
 	health  atomic.Pointer[Health]
 
-	home    atomic.Pointer[site]  // nil until Start
-	links   atomic.Pointer[links] // nil until a task has one
-	opening sync.Mutex            // held while the links or a site are opened or closed
+	home     atomic.Pointer[site]            // nil until Start
+	links    atomic.Pointer[links]           // nil until a task has one
+	overLink atomic.Pointer[net.TCPListener] // the credential gateway's; nil until a task needs it
+	opening  sync.Mutex                      // held while the links or a site are opened or closed
 
 	mu     sync.RWMutex
 	guards map[uint32]*Guard
@@ -110,6 +112,7 @@ func (e *Engine) Health() Health { return *e.health.Load() }
 // Close stops serving. Tasks stay enforced, and their new names wait.
 func (e *Engine) Close() (err error) {
 	e.stop()
+	err = e.closeGateways()
 	sites, links := e.allSites(), e.links.Load()
 	for _, s := range sites {
 		err = errors.Join(err, s.stopServing())

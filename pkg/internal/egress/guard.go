@@ -9,6 +9,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -21,6 +22,9 @@ type Settings struct {
 	Search    []string // the search domains of the task's resolver
 	// CutOff, if the task may send nothing, is the reason that all its refusals give.
 	CutOff event.Reason
+
+	Gateway         gateway.Settings
+	GatewayOverLink bool
 }
 
 // A Guard enforces one task's egress.
@@ -34,6 +38,7 @@ type Guard struct {
 	lane      lane
 	hellos    hellos
 	answering answering
+	gateway   atomic.Pointer[gateway.Gateway] // nil until it has a credential
 
 	mu       sync.Mutex
 	cgroups  []uint64
@@ -91,10 +96,18 @@ func (g *Guard) ForgetCgroup(id uint64) error {
 // Update builds new rules beside the old and switches with one write. Open
 // flows are judged again at their next packet.
 func (g *Guard) Update(s Settings) error {
+	if s.ways()[gateway.OverLink] != "" {
+		// An earlier daemon's task must be taken over all the same.
+		err := g.engine.openLinkGateway()
+		if err != nil && g.engine.home.Load() != nil {
+			return err
+		}
+		logError("serve a task's credentials", err)
+	}
 	k := g.engine.kernel
 	next := &rules{Settings: s, set: k.NewRuleset(), tables: map[kernel.Class]string{}}
 	next.Task.Ruleset = next.set
-	err := compileAddresses(next.set, s.Evaluator)
+	err := compileAddresses(next.set, s.Evaluator, s.ways())
 
 	g.mu.Lock()
 	old := g.current.Load()
@@ -109,6 +122,7 @@ func (g *Guard) Update(s Settings) error {
 	}
 	if err == nil {
 		g.current.Store(next)
+		g.updateGateway(s.Gateway)
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -138,6 +152,7 @@ func (g *Guard) members() (members []firewall.Member) {
 func (g *Guard) Remove() error {
 	e := g.engine
 	err := e.kernel.RemoveTask(g.key)
+	g.closeGateway()
 	e.Flush()
 	e.mu.Lock()
 	delete(e.guards, g.key)
@@ -164,11 +179,15 @@ func (g *Guard) report(e event.Event) {
 	if e.Task = r.Subject; e.Verdict == event.Denied && r.Task.Audited() {
 		e.Verdict = event.Audited
 	}
-	r.explainCutOff(&e)
+	r.explain(&e)
 	g.engine.emit(e)
 }
 
-func (s *Settings) explainCutOff(e *event.Event) {
+// explain gives a refusal the reason that the kernel's tables do not know.
+func (s *Settings) explain(e *event.Event) {
+	if e.Reason == event.ReasonDenyRule && s.isUpstream(e.Destination) {
+		e.Reason = event.ReasonGatewayOnly
+	}
 	if s.CutOff != "" && e.Verdict == event.Denied {
 		e.Kind, e.Reason = event.KindEgress, s.CutOff
 	}
@@ -176,19 +195,25 @@ func (s *Settings) explainCutOff(e *event.Event) {
 
 // pay charges the task for bytes that the daemon is about to send for it, and
 // returns why they may not be sent, or "".
-func (g *Guard) pay(bytes int) event.Reason {
-	t := &g.current.Load().Task
-	if t.Deadline|t.Budget|t.Rate == 0 {
+func (g *Guard) pay(bytes int) event.Reason { return g.settle(g.charge(bytes)) }
+
+func (g *Guard) charge(bytes int) event.Reason {
+	if t := &g.current.Load().Task; t.Deadline|t.Budget|t.Rate == 0 {
 		return ""
 	}
 	reason, err := g.engine.kernel.Charge(g.key, bytes)
 	if err != nil {
-		reason = event.ReasonTTL // the task has just ended
+		return event.ReasonTTL // the task has just ended
 	}
-	if reason != "" {
-		g.report(event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: reason})
+	return reason
+}
+
+// settle reports a charge that failed, and returns its reason unless the task is only audited.
+func (g *Guard) settle(reason event.Reason) event.Reason {
+	if reason == "" {
+		return ""
 	}
-	if t.Audited() {
+	if g.report(event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: reason}); g.current.Load().Task.Audited() {
 		return ""
 	}
 	return reason

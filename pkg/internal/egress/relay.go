@@ -17,9 +17,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress/answerer"
 	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 )
 
-// startRelays listens on loopback for the DNS over TCP that BPF redirects there.
+// startRelays listens on loopback for what BPF redirects there: DNS over TCP, and the credential gateway.
 func (s *site) startRelays() error {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		ipv6 := address[0] == '['
@@ -39,7 +40,7 @@ func (s *site) startRelays() error {
 		if err := withFD(listener, func(fd uintptr) error { return s.engine.kernel.SetRelay(s.cookie, ipv6, fd) }); err != nil {
 			return fmt.Errorf("register the DNS relay: %w", err)
 		}
-		s.engine.workers.Go(func() { s.acceptRelays(listener) })
+		s.engine.workers.Go(func() { accept(listener, s.takeRelayed) })
 	}
 	return nil
 }
@@ -53,27 +54,38 @@ func withFD(l *net.TCPListener, use func(fd uintptr) error) error {
 	return errors.Join(closed, err)
 }
 
-func (s *site) acceptRelays(listener *net.TCPListener) {
-	e := s.engine
+// accept returns once the listener is closed.
+func accept(listener *net.TCPListener, take func(*net.TCPConn)) {
 	for {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			logError("accept DNS over TCP", err)
+			logError("accept a task's connection", err)
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
+		take(conn)
+	}
+}
+
+func (s *site) takeRelayed(conn *net.TCPConn) {
+	e := s.engine
+	var g *Guard // none for a host process that found the port
+	hello, ok := e.kernel.Relayed(s.cookie, conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
+	if ok {
+		g = e.guard(hello.Task)
+	}
+	switch {
+	case g != nil && hello.Asked == gateway.OnLoopback:
+		g.serveGateway(conn, gateway.Caller{Process: e.kernel.Owner(hello.Cookie), Pay: g.pace})
+	case g != nil && g.admitRelay():
 		e.workers.Go(func() {
 			defer conn.Close()
-			hello, ok := e.kernel.Relayed(s.cookie, conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
-			if !ok {
-				return // a host process that found the port
-			}
-			if g := e.guard(hello.Task); g != nil && g.admitRelay() {
-				g.relay(s.ctx, conn, exchange{site: s, server: hello.Asked}, hello.Cookie)
-			}
+			g.relay(s.ctx, conn, exchange{site: s, server: hello.Asked}, hello.Cookie)
 		})
+	default:
+		_ = conn.Close()
 	}
 }
 

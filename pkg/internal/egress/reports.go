@@ -81,6 +81,7 @@ func (e *Engine) upkeep() (firewall error) {
 	if len(guards) == 0 {
 		return nil
 	}
+	e.keepLinkGateway()
 	e.Flush() // in case a notice found the ring full
 	for _, g := range guards {
 		g.hellos.expire()
@@ -113,7 +114,9 @@ func (e *Engine) Flush() {
 			out.Destination = destination(t.Peer)
 		}
 		g := e.guard(t.Task)
-		if g != nil {
+		if g != nil && g.current.Load().isToGateway(&t) {
+			return
+		} else if g != nil {
 			out.Task = g.current.Load().Subject
 			if out.Destination != nil {
 				g.mu.Lock()
@@ -131,7 +134,7 @@ func (e *Engine) Flush() {
 			out.Kind = event.KindLimit
 		}
 		if g != nil && !t.Overflow {
-			g.current.Load().explainCutOff(&out)
+			g.current.Load().explain(&out)
 		}
 		e.emit(out)
 	}))

@@ -43,6 +43,7 @@ type foldKey struct {
 	detail      string
 	destination event.Destination
 	file        event.File
+	request     event.Request
 }
 
 func keyOf(e *event.Event) foldKey {
@@ -58,6 +59,9 @@ func keyOf(e *event.Event) foldKey {
 	}
 	if e.File != nil {
 		key.file = *e.File
+	}
+	if e.Request != nil {
+		key.request = *e.Request
 	}
 	return key
 }

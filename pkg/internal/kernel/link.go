@@ -9,6 +9,9 @@ import (
 	"slices"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/event"
 )
 
 // Links is a handle on the programs for veths and taps.
@@ -19,6 +22,7 @@ type Links struct {
 		GuardedLinks *ebpf.Map `ebpf:"guarded_links"`
 		Sources      *ebpf.Map `ebpf:"sources"`
 		Handovers    *ebpf.Map `ebpf:"handovers"`
+		Conns        *ebpf.Map `ebpf:"conns"`
 	}
 	hooks []tcHook
 	mark  uint32
@@ -62,7 +66,7 @@ func (k *Kernel) OpenLinks() (*Links, error) {
 // Close releases the handle. Links stay guarded.
 func (l *Links) Close() error {
 	o := &l.objects
-	return errors.Join(o.Close(), o.GuardedLinks.Close(), o.Sources.Close(), o.Handovers.Close())
+	return errors.Join(o.Close(), o.GuardedLinks.Close(), o.Sources.Close(), o.Handovers.Close(), o.Conns.Close())
 }
 
 // A Way is where a frame goes that the daemon sends on a guarded link.
@@ -179,6 +183,16 @@ func (l *Links) Forget(task uint32, link Link, others []Link) (err error) {
 		err = errors.Join(err, remove(l.objects.GuardedLinks, uint32(link.Index)))
 	}
 	return err
+}
+
+// HasConn reports whether a TCP connection has come over one of a task's links, from one of its addresses.
+func (l *Links) HasConn(task uint32, local, remote netip.AddrPort) bool {
+	key := struct {
+		Task          uint32
+		Local, Remote egressPeer
+	}{task, toPeer(local, unix.IPPROTO_TCP), toPeer(remote, unix.IPPROTO_TCP)}
+	var conn linkConn
+	return l.objects.Conns.Lookup(&key, &conn) == nil && conn.Flow.Key.Reason == toReason(event.ReasonAddressRule)
 }
 
 // Sweep tallies the bytes of every flow on a link, and forgets the flows that are over.

@@ -26,7 +26,11 @@ var (
 		event.ReasonNotAllowed, event.ReasonDenyRule, event.ReasonMetadata, event.ReasonPrivateAddress, event.ReasonNotResolver,
 		event.ReasonBadQuestion, event.ReasonNameNotAllowed, event.ReasonNotResolved, event.ReasonNoName, event.ReasonQUIC,
 		event.ReasonProtocol, event.ReasonIPOptions, event.ReasonRevoked, event.ReasonUnchecked, event.ReasonNotCaller,
-		event.ReasonFragment, event.ReasonForged,
+		event.ReasonFragment, event.ReasonForged, event.ReasonGatewayOnly,
+	}
+	requestReasons = map[event.Verdict][]event.Reason{
+		event.Allowed: {event.ReasonCredential, event.ReasonUpstreamFailed},
+		event.Denied:  {event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest, event.ReasonNoSecret},
 	}
 	cutOffReasons = []event.Reason{event.ReasonEnded, event.ReasonQuarantined}
 	limitReasons  = []event.Reason{event.ReasonQuota, event.ReasonRate, event.ReasonBudget, event.ReasonTTL}
@@ -69,6 +73,10 @@ func (m *Metrics) Observe(e *event.Event) {
 		}
 		m.handoffs.WithLabelValues(verdict, use, policy).Add(count)
 		m.lastHandoff.WithLabelValues(verdict, use, policy).SetToCurrentTime()
+	case e.Kind == event.KindRequest:
+		if slices.Contains(requestReasons[e.Verdict], e.Reason) { // a limit has an event of its own
+			m.requests.WithLabelValues(verdict, reason, policy).Add(count)
+		}
 	case e.Kind == event.KindSocket:
 		m.sockets.WithLabelValues(verdict, policy).Add(count)
 	case slices.Contains(limitReasons, e.Reason):
@@ -122,6 +130,9 @@ func (m *Metrics) admit(policy string) string {
 	}
 	for _, verdict := range event.Verdicts() {
 		m.questions.WithLabelValues(string(verdict), policy)
+		for _, reason := range requestReasons[verdict] {
+			m.requests.WithLabelValues(string(verdict), string(reason), policy)
+		}
 	}
 	m.bytes.WithLabelValues("sent", policy)
 	m.bytes.WithLabelValues("received", policy)
@@ -136,6 +147,7 @@ func (m *Metrics) evict() bool {
 		delete(m.policies, policy)
 		for _, vec := range []*prometheus.MetricVec{
 			m.flows.MetricVec, m.questions.MetricVec, m.handoffs.MetricVec, m.lastHandoff.MetricVec, m.sockets.MetricVec, m.limits.MetricVec, m.bytes.MetricVec,
+			m.requests.MetricVec,
 		} {
 			vec.DeletePartialMatch(prometheus.Labels{"policy": policy})
 		}

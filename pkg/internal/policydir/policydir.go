@@ -124,9 +124,9 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 		d.files[name] = new(file)
 	}
 	f, path := d.files[name], filepath.Join(d.path, name)
-	content, err := d.read(path)
+	content, info, err := d.read(path)
 	var policies []*policy.Policy
-	version := fmt.Sprint(sha256.Sum256(content), err)
+	version := fmt.Sprint(sha256.Sum256(content), isRoots(info), err)
 	seenBefore := f.pending == version
 	if f.pending = version; version == f.settled || settle && !seenBefore {
 		return nil
@@ -135,7 +135,7 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
 	} else if policies, _, err = policy.Parse(path, content); err == nil {
-		err = d.clash(name, policies)
+		err = errors.Join(d.clash(name, policies), VetOwner(path, info, policies...))
 	}
 	if f.fault = err; err != nil {
 		d.faults++
@@ -159,32 +159,36 @@ func (d *Dir) clash(name string, policies []*policy.Policy) error {
 	return nil
 }
 
-func (d *Dir) read(path string) ([]byte, error) {
+func (d *Dir) read(path string) ([]byte, os.FileInfo, error) {
 	if info, err := os.Stat(path); err != nil {
-		return nil, errors.Unwrap(err)
+		return nil, nil, errors.Unwrap(err)
 	} else if !info.Mode().IsRegular() {
-		return nil, errors.New("not a regular file")
+		return nil, nil, errors.New("not a regular file")
 	}
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, errors.Unwrap(err)
+		return nil, nil, errors.Unwrap(err)
 	}
 	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, nil, err
+	}
 	content, err := io.ReadAll(io.LimitReader(f, policy.MaxFileSize+1))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// The kernel grants a read lease only while nobody can write. It is given
 	// back at once. Network file systems say the same of any file, so they go unasked.
 	var fs unix.Statfs_t
 	if unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type != unix.NFS_SUPER_MAGIC && uint32(fs.Type) != unix.SMB2_SUPER_MAGIC {
 		if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
-			return nil, errBeingWritten
+			return nil, nil, errBeingWritten
 		}
 		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
 	}
 	if len(content) > policy.MaxFileSize {
-		return content, nil // which does not parse
+		return content, info, nil // which does not parse
 	}
-	return content, d.Vet(path, content)
+	return content, info, d.Vet(path, content)
 }

@@ -43,7 +43,7 @@ func OfPolicy(p *policy.Policy) (found []event.Finding) {
 		}
 	}
 	if hosts := Uploads(p); len(hosts) > 0 && spec.Egress.Budget == 0 {
-		add(event.Medium, event.CheckUploadHost, strings.Join(hosts, ", "), "uploads to any account are accepted there, and nothing bounds them", "set egress.budget")
+		add(event.Medium, event.CheckUploadHost, strings.Join(hosts, ", "), "uploads to any account are accepted there, and nothing bounds them", "put it behind a credential, or set egress.budget")
 	}
 	for _, socket := range spec.Sockets.Allow {
 		if gives, severity := Socket(socket); gives != "" {

@@ -43,6 +43,8 @@ type Task struct {
 	State        client.State      `json:"state,omitempty"`
 	Attached     *Attachment       `json:"attached,omitempty"` // nil if Seamwall made its cgroup
 	Pod          *Pod              `json:"pod,omitempty"`
+	Gateway      client.Gateway    `json:"gateway,omitzero"`
+	Warnings     []string          `json:"warnings,omitempty"` // of its credentials
 
 	UID      uint32   `json:"uid,omitempty"`
 	Groups   []int    `json:"groups,omitempty"`

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/http"
@@ -98,7 +99,7 @@ func (r *Registry) attachLive(spec AttachSpec) (*client.Task, error) {
 	if err := t.reattach(spec); err != nil {
 		return nil, err
 	}
-	return t.describe(), nil
+	return t.describeToStarter(), nil
 }
 
 func (s *AttachSpec) hasParts() bool { return len(s.Cgroups)+len(s.Interfaces) > 0 || s.PID != 0 }
@@ -182,7 +183,7 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		}
 		request := survey.Request{
 			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
-			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers,
+			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers, Gateway: len(next.Policy.Spec.Credentials) > 0,
 		}
 		if spec.Pod != nil {
 			request.Pod = &spec.Pod.Survey
@@ -197,6 +198,12 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 	}
 	if err == nil {
 		err = r.vetSupport(next.Policy, next.Attached)
+	}
+	if err == nil {
+		err = r.admitCredentials(&next, cmp.Or(spec.Container, new(client.Container)).Gateway)
+	}
+	if err == nil && spec.Container != nil && spec.Container.Gateway == nil && len(next.Policy.Spec.Credentials) > 0 {
+		next.Warnings = append(next.Warnings, "nothing has set the variables of its credentials (see the manual's page on credentials)")
 	}
 	return &next, holders, err
 }

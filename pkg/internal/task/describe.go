@@ -34,7 +34,7 @@ func (t *task) gaps() []string {
 			gaps = append(gaps, "it can resolve no name, as the node's resolvers are on a loopback that it does not share (give --resolver, or egress.resolvers)")
 		}
 	}
-	if support.Names != nil {
+	if gaps = append(gaps, t.record.Warnings...); support.Names != nil {
 		gaps = append(gaps, fmt.Sprintf("names are not checked: %v", support.Names))
 	}
 	if len(t.unkept) > 0 {

@@ -26,7 +26,7 @@ func (t *task) end(why string) error {
 func (t *task) logEnd(why string, actor *event.Actor) {
 	r := t.registry
 	if t.guard != nil {
-		if t.record.Attached != nil {
+		if t.guard.EndRequests(); t.record.Attached != nil {
 			r.Egress.Sweep()
 		}
 		r.Egress.Flush()

@@ -73,6 +73,9 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
 	}}
+	if err := r.admitCredentials(t.record, nil); err != nil {
+		return nil, err
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := r.add(t); err != nil {
@@ -112,7 +115,7 @@ func (t *task) announce(actor *event.Actor) *client.Task {
 	if !t.quiet {
 		t.watch()
 	}
-	return t.describe()
+	return t.describeToStarter()
 }
 
 // abandon is for a task that could not be started.

@@ -12,6 +12,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/handoff"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/store"
@@ -78,7 +79,10 @@ func (t *task) settings(record *store.Task) (egress.Settings, error) {
 	}
 	t.pausedUntil, t.paused = k.PausedUntil, kernel.NowSeconds() < k.PausedUntil
 	evaluator, err := policy.NewEvaluator(effective, record.DNS.Servers)
-	return egress.Settings{Task: k, Subject: record.Subject(), Evaluator: evaluator, Search: record.DNS.Search, CutOff: cutOffReasons[record.State]}, err
+	return egress.Settings{
+		Task: k, Subject: record.Subject(), Evaluator: evaluator, Search: record.DNS.Search, CutOff: cutOffReasons[record.State],
+		Gateway: gateway.Settings{Credentials: effective.Spec.Credentials, Seed: record.Gateway.Seed, Writable: rootWritable(record)}, GatewayOverLink: record.Gateway.OverLink,
+	}, err
 }
 
 func (t *task) keepRevision() {
@@ -122,6 +126,9 @@ func (t *task) setPolicy(p *policy.Policy, follows bool, actor *event.Actor) err
 	}
 	next := *t.record
 	next.Policy, next.PolicyDigest, next.Follows = p, p.Digest(), follows
+	if err := t.registry.admitCredentials(&next, nil); err != nil {
+		return err
+	}
 	if err := t.change(&next); err != nil {
 		return err
 	}

@@ -82,8 +82,7 @@ func (d *Decoder) mergePairs(n *yaml.Node, taken map[string]bool, visit func(key
 	}
 }
 
-// Fields maps each key of a mapping to its reader. A nil reader marks a field
-// of the format that this release cannot enforce, and so must refuse.
+// Fields maps each key of a mapping to its reader.
 type Fields map[string]func(value *yaml.Node)
 
 // Fields reads a mapping, and refuses a key that it does not know.
@@ -93,8 +92,6 @@ func (d *Decoder) Fields(n *yaml.Node, known Fields) {
 		switch {
 		case !ok:
 			d.Failf(key, "unknown field %s (%s)", Quote(key.Value), text.Suggest(key.Value, slices.Sorted(maps.Keys(known))))
-		case read == nil:
-			d.Failf(key, "field %q is not enforced by this release (remove it)", key.Value)
 		case !IsNull(value):
 			read(value)
 		}

@@ -44,6 +44,65 @@ spec:
               type: object
             spec:
               properties:
+                credentials:
+                  description: Secrets that the task can use through the daemon's gateway, and never has. Only root's policies may have any.
+                  items:
+                    properties:
+                      allow:
+                        description: Each a method and a path. A * is one segment, and a last /* is all below.
+                        items:
+                          type: string
+                        maxItems: 256
+                        type: array
+                      ca:
+                        description: A file of root's. In a cluster it must be in /etc/seamwall/secrets.
+                        properties:
+                          file:
+                            type: string
+                        required:
+                          - file
+                        type: object
+                      env:
+                        description: The variables in which the task gets the base URL and its token.
+                        properties:
+                          token:
+                            type: string
+                          url:
+                            type: string
+                        required:
+                          - url
+                          - token
+                        type: object
+                      header:
+                        description: Where the secret goes. The default is authorization, with the prefix Bearer.
+                        type: string
+                      name:
+                        type: string
+                      prefix:
+                        description: What comes before the secret in that header.
+                        type: string
+                      secret:
+                        description: A file of root's. In a cluster it must be in /etc/seamwall/secrets.
+                        properties:
+                          file:
+                            type: string
+                        required:
+                          - file
+                        type: object
+                      upstream:
+                        description: An https URL. The task cannot reach its host directly.
+                        type: string
+                      username:
+                        description: Sends the secret as this user's password, in Basic authentication.
+                        type: string
+                    required:
+                      - name
+                      - upstream
+                      - secret
+                      - env
+                    type: object
+                  maxItems: 16
+                  type: array
                 egress:
                   properties:
                     allow:

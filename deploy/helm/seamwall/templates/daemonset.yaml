@@ -66,11 +66,26 @@ spec:
                 BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_ADMIN, SYS_PTRACE, SYS_RESOURCE, KILL,
                 # To enter the node's mounts:
                 SYS_CHROOT,
+                # For the credential gateway's port, under gVisor or Kata:
+                NET_BIND_SERVICE,
                 # To read what pods wrote, as their users, and to revert it:
                 DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, CHOWN, SETUID, SETGID, LEASE]
           volumeMounts:
             - {name: config, mountPath: /etc/seamwall, readOnly: true}
+            {{- if .Values.credentialSecrets }}
+            - {name: credentials, mountPath: /etc/seamwall/secrets, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.credentialSecrets }}
+        - name: credentials
+          projected:
+            defaultMode: 0400
+            sources:
+              {{- range . }}
+              # One that is missing must not keep a node from being enforced.
+              - secret: {name: {{ quote . }}, optional: true}
+              {{- end }}
+        {{- end }}
         - name: config
           projected:
             defaultMode: 0400

@@ -263,7 +263,7 @@ func (j *job) spec(p *policy.Policy) (task.AttachSpec, error) {
 		},
 		AttachSpec: client.AttachSpec{
 			Labels: labels, Policy: p, Cgroups: []string{group}, PID: j.pid,
-			Container: &client.Container{Resolvers: dns.Servers, Search: dns.Search, Capabilities: j.pod.capabilities(), NewNetwork: !j.pod.spec.HostNetwork},
+			Container: &client.Container{Resolvers: dns.Servers, Search: dns.Search, Capabilities: j.pod.capabilities(), NewNetwork: !j.pod.spec.HostNetwork, Gateway: j.access()},
 		},
 	}, nil
 }

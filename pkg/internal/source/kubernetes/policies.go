@@ -101,6 +101,8 @@ func parseSpec(name string, spec map[string]any) (_ *policy.Policy, warnings []s
 		return nil, nil, errors.New(strings.Join(messages(bad.Problems), "; "))
 	} else if err != nil {
 		return nil, nil, err
+	} else if err := vetSecrets(parsed[0]); err != nil {
+		return nil, nil, err
 	}
 	return parsed[0], messages(remarks), nil
 }

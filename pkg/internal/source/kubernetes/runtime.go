@@ -24,6 +24,7 @@ const hookPatience = time.Second
 type sandbox struct {
 	id, uid string
 	pid     int32
+	handler string // of its RuntimeClass
 	ran     bool   // a container other than the gate may have
 	empty   bool   // none was listed, so that is a guess
 	gate    string // the gate's folder on the node, while it is what runs
@@ -102,7 +103,7 @@ func (r *runtime) fault() error {
 func (r *runtime) note(p *nri.PodSandbox, c *nri.Container) *sandbox {
 	b := r.sandboxes[p.GetId()]
 	if b == nil {
-		b = &sandbox{id: p.GetId(), uid: p.GetUid(), pid: int32(p.GetPid())}
+		b = &sandbox{id: p.GetId(), uid: p.GetUid(), pid: int32(p.GetPid()), handler: p.GetRuntimeHandler()}
 		r.sandboxes[b.id] = b
 	}
 	for _, m := range c.GetMounts() {
@@ -158,7 +159,7 @@ func (r *runtime) CreateContainer(_ context.Context, p *nri.PodSandbox, c *nri.C
 		}
 	}
 	r.started(p, c)
-	return nil, nil, nil
+	return r.source.addCredentials(p, c), nil, nil
 }
 
 // StartContainer implements stub.StartContainerInterface, for a container that was made before the plugin connected.

@@ -63,7 +63,7 @@ func (c *container) inBundle(path string) string {
 func asks(annotations map[string]string) (bool, error) {
 	valid := []string{policyAnnotation, taskAnnotation}
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && !slices.Contains(valid, key) {
+		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && !slices.Contains(valid, key) && key != gatewayAnnotation {
 			return true, fmt.Errorf("unknown key %.100q (%s)", key, text.Suggest(key, valid))
 		}
 	}
@@ -92,7 +92,7 @@ func (c *container) taskID() string {
 }
 
 func (c *container) attachSpec() client.AttachSpec {
-	known := &client.Container{}
+	known := &client.Container{Gateway: accessIn(c.config.Annotations)}
 	known.Resolvers, known.Search = c.resolvers()
 	if p := c.config.Process; p != nil && p.Capabilities != nil {
 		for _, name := range slices.Concat(p.Capabilities.Bounding, p.Capabilities.Permitted, p.Capabilities.Effective, p.Capabilities.Ambient) {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +17,8 @@ import (
 	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 )
 
 // WrapperCommand is the subcommand that calls Wrap.
@@ -40,7 +43,7 @@ func (c call) prepare(ctx context.Context, stateDir string) error {
 	process := flagValue(c.rest, "process", "p")
 	switch {
 	case c.command == "create" || c.command == "run" || c.command == "restore":
-		return addHook(cmp.Or(flagValue(c.rest, "bundle", "b"), "."), c.id(), stateDir)
+		return c.addHook(ctx, cmp.Or(flagValue(c.rest, "bundle", "b"), "."), stateDir)
 	case c.command != "start" && (c.command != "exec" || process == ""):
 		return nil
 	}
@@ -61,20 +64,23 @@ func (c call) prepare(ctx context.Context, stateDir string) error {
 	if err := readJSON(configOf(made.Bundle), &made.config); err != nil || made.config.Annotations[policyAnnotation] == "" {
 		return err
 	}
-	return edit(process, dropRawSockets)
+	return edit(process, func(process object) {
+		dropRawSockets(process)
+		setVariables(process, variablesOf(ctx, stateDir, made.config.Annotations[policyAnnotation], accessIn(made.config.Annotations)))
+	})
 }
 
 // addHook leaves the config of a container that asks for no policy as it is.
-func addHook(bundle, id, stateDir string) error {
-	c := container{State: specs.State{Bundle: bundle, ID: id}}
-	if err := readJSON(configOf(bundle), &c.config); err != nil {
+func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
+	next := container{State: specs.State{Bundle: bundle, ID: c.id()}}
+	if err := readJSON(configOf(bundle), &next.config); err != nil {
 		return err
 	}
-	wanted, err := c.dockerLabels()
+	wanted, err := next.dockerLabels()
 	if err != nil {
 		return err
 	}
-	maps.Copy(wanted, c.config.Annotations)
+	maps.Copy(wanted, next.config.Annotations)
 	if asked, err := asks(wanted); !asked || err != nil {
 		return err
 	}
@@ -99,6 +105,9 @@ func addHook(bundle, id, stateDir string) error {
 		}
 		if process, ok := config["process"].(map[string]any); ok {
 			dropRawSockets(process)
+		}
+		if c.command != "restore" { // whose processes have their tokens
+			addCredentials(ctx, config, stateDir, gateway.HasOwnStack(filepath.Base(c.globals[0])))
 		}
 	})
 }
@@ -129,6 +138,16 @@ func (c *container) dockerLabels() (map[string]string, error) {
 // An object is JSON that keeps the fields that this release does not know.
 type object map[string]any
 
+// readObject returns nil for anything else.
+func readObject(r io.Reader) (document object) {
+	decoder := json.NewDecoder(io.LimitReader(r, maxConfig))
+	decoder.UseNumber() // a limit can have 64 bits
+	if decoder.Decode(&document) != nil {
+		return nil
+	}
+	return document
+}
+
 func (o object) child(name string) object {
 	child, ok := o[name].(map[string]any)
 	if !ok {
@@ -158,9 +177,8 @@ func edit(path string, change func(object)) error {
 	if err != nil {
 		return err
 	}
-	document, decoder := object{}, json.NewDecoder(bytes.NewReader(content))
-	decoder.UseNumber() // a limit can have 64 bits
-	if err := decoder.Decode(&document); err != nil || document == nil {
+	document := readObject(bytes.NewReader(content))
+	if document == nil {
 		return fmt.Errorf("%s is not a JSON object", path)
 	}
 	change(document)

@@ -30,8 +30,8 @@ func TestWrapperChangesOnlyWhatItMust(t *testing.T) {
 	const config = `{"ociVersion": "9", "future": {"limit": 18446744073709551615}, "annotations": {%s},
 		"hooks": {"prestart": [{"path": "/theirs"}]}, "process": {"capabilities": {"bounding": ["CAP_KILL", "CAP_NET_RAW"]}}}`
 	wrap := func(annotations string) string {
-		bundle := t.TempDir()
-		if err := errors.Join(os.WriteFile(configOf(bundle), fmt.Appendf(nil, config, annotations), 0o600), addHook(bundle, "id", ""), addHook(bundle, "id", "")); err != nil {
+		bundle, create := t.TempDir(), parseCall([]string{"runc", "create", "id"})
+		if err := errors.Join(os.WriteFile(configOf(bundle), fmt.Appendf(nil, config, annotations), 0o600), create.addHook(t.Context(), bundle, bundle), create.addHook(t.Context(), bundle, bundle)); err != nil {
 			t.Fatal(err)
 		}
 		return string(readSmall(configOf(bundle)))

@@ -12,6 +12,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/layout"
 	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // Where programs usually keep credentials, under the home folder.
@@ -46,6 +47,7 @@ type sandbox struct {
 	workspace []string
 	writable  []string
 	readable  []string
+	secrets   []string
 	dir       string
 	// These are Seamwall's own doing: by their place in the sandbox, what is mounted there.
 	kept, shown map[string]string
@@ -167,7 +169,7 @@ func (s *sandbox) mounts() []mount {
 		}
 	}
 	hide("1777", "/tmp", "/var/tmp", "/dev/shm", ".cache")
-	hide("0755", s.layout.State, s.layout.Run, "/etc/seamwall/secrets")
+	hide("0755", s.layout.State, s.layout.Run, policy.SecretsFolder)
 	hide("0755", credentialFiles...)
 	if s.user.UID == 0 {
 		// Even without capabilities, root owns these. With a cgroup's folder it
@@ -185,6 +187,7 @@ func (s *sandbox) mounts() []mount {
 	}
 	bind("--bind", slices.Concat(s.workspace, s.writable)...)
 	bind("--ro-bind", s.readable...)
+	all = s.hideSecrets(all)
 	slices.SortStableFunc(all, func(a, b mount) int { return len(a.path) - len(b.path) })
 	return all
 }

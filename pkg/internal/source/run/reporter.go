@@ -73,7 +73,7 @@ func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task)
 func (r *reporter) add(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if e.Verdict == "" || e.Verdict == event.Allowed && e.Kind != event.KindEgress {
+	if e.Verdict == "" || e.Verdict == event.Allowed && e.Kind != event.KindEgress && e.Kind != event.KindRequest {
 		return
 	}
 	// The host's use of a script is news for the log, not for the task.
@@ -82,6 +82,9 @@ func (r *reporter) add(e *event.Event) {
 	}
 	r.expired = r.expired || e.Reason == event.ReasonTTL && e.Verdict == event.Denied
 	target := describe.Target(e)
+	if e.Request != nil && e.Verdict == event.Allowed {
+		target = describe.Target(&event.Event{Destination: e.Destination}) + " with credential " + text.Escape(e.Request.Credential)
+	}
 	if e.Kind == event.KindLost || len(r.index) >= maxTotals {
 		target = "others"
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/describe"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/layout"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -54,6 +55,7 @@ type Plan struct {
 	sandbox  *sandbox // nil without one
 	writable []string
 	launch   launch
+	env      []string
 	notes    []string
 	notify   notifier
 }
@@ -109,21 +111,27 @@ func Prepare(opts Options) (*Plan, error) {
 			return nil, err
 		}
 	}
-	p.launch = launch{Command: toBytes(opts.Command), Env: toBytes(environment(user, !opts.Unsandboxed, append(env, opts.Env...))), Dir: []byte(dir), User: user}
+	p.env = environment(user, !opts.Unsandboxed, append(env, opts.Env...))
+	p.launch = launch{Command: toBytes(opts.Command), Dir: []byte(dir), User: user}
 	return p, nil
 }
 
 // Run starts the task, runs the command in it and returns the status to exit
-// with. It takes the sockets that the task's policy allows, to show them in the sandbox.
-func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, sockets []string) (status int, err error) {
+// with. It takes the task's policy, to show its sockets in the sandbox and hide its secrets.
+func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (status int, err error) {
 	var wrapper []string
 	if p.sandbox != nil {
-		for _, socket := range sockets {
+		for _, socket := range rules.Sockets.Allow {
 			p.sandbox.show(socket, os.ModeSocket)
+		}
+		for _, c := range rules.Credentials {
+			p.sandbox.secrets = append(p.sandbox.secrets, c.Secret.File)
 		}
 		if wrapper, err = p.sandbox.command(); err != nil {
 			return StatusFailed, err
 		}
+	} else if len(rules.Credentials) > 0 && p.launch.User.UID == 0 {
+		return StatusFailed, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
 	}
 	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.launch.User.UID), locate("/", p.launch.User.Home), p.writable, p.sandbox != nil
 	if daemon, err := c.Status(ctx); err == nil && !slices.ContainsFunc(daemon.Features, func(f client.Feature) bool { return f.Name == client.FeatureSockets }) {
@@ -134,6 +142,7 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	if err != nil {
 		return StatusFailed, err
 	}
+	p.launch.Env = toBytes(gateway.Environ(task.Variables, p.env))
 	signals := make(chan os.Signal, 16)
 	notify(signals, append(forwarded, unix.SIGWINCH, unix.SIGPIPE, unix.SIGTSTP, unix.SIGCONT)...)
 	defer signal.Stop(signals)

@@ -1,0 +1,200 @@
+package gateway
+
+import (
+	"bufio"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+const secret, seed = "sk-hunter2-hunter3", "seed"
+
+func must(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func credential(upstream, dir string) policy.Credential {
+	return policy.Credential{Name: "m", Upstream: upstream, Header: "x-api-key", Secret: policy.FileRef{File: dir + "/secret"}, Allow: []string{"* /v1/*"}}
+}
+
+// start returns a way to connect to a gateway, and its events.
+func start(t *testing.T, limits Limits, upstream http.HandlerFunc) (dial func(request string) net.Conn, events chan event.Event) {
+	server, dir := httptest.NewTLSServer(upstream), t.TempDir()
+	c := credential(server.URL, dir)
+	c.CA.File, events = dir+"/ca", make(chan event.Event, 100)
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err, os.WriteFile(c.Secret.File, []byte(secret), 0o600), os.WriteFile(c.CA.File, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	g := New(limits, func(e event.Event) { events <- e })
+	g.Update(Settings{Credentials: []policy.Credential{c}, Seed: seed})
+	t.Cleanup(func() { g.Close(); server.Close(); _ = listener.Close() })
+	return func(request string) net.Conn {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		must(t, err)
+		theirs, err := listener.AcceptTCP()
+		must(t, err, conn.SetDeadline(time.Now().Add(time.Minute)))
+		g.Serve(theirs, Caller{})
+		t.Cleanup(func() { _ = conn.Close() })
+		fmt.Fprint(conn, strings.ReplaceAll(request, "$HEAD", fmt.Sprintf("HTTP/1.1\r\nHost: %s\r\nX-Api-Key: %s\r\n", OnLoopback, tokenOf(seed, "m"))))
+		return conn
+	}, events
+}
+
+func TestIdleConnectionsEnd(t *testing.T) {
+	const short = 200 * time.Millisecond
+	dial, _ := start(t, Limits{Connections: 16, HeaderBytes: 4096, Header: short, Idle: short, Stall: short}, func(_ http.ResponseWriter, r *http.Request) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/v1/silent" {
+			<-r.Context().Done()
+		}
+	})
+	for _, request := range []string{
+		"", "GET /m/v1/a $HEAD", "GET /m/v1/a $HEAD\r\n", "GET /m/v1/a $HEAD\r\nGET /", "GET /m/v1/silent $HEAD\r\n",
+		"PUT /m/v1/a $HEADContent-Length: 9\r\n\r\nhalf", "PUT /m/refused $HEADContent-Length: 9\r\n\r\nhalf",
+	} {
+		if _, err := io.ReadAll(dial(request)); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("after %q it stays open", request)
+		}
+	}
+}
+
+func TestConnectionsAndHeadsAreBounded(t *testing.T) {
+	limits := DefaultLimits
+	limits.Connections, limits.Header = 2, time.Minute
+	dial, events := start(t, limits, func(http.ResponseWriter, *http.Request) {})
+	want := func(conn net.Conn, status string, reason event.Reason) {
+		t.Helper()
+		if line, _ := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(line, status) || (<-events).Reason != reason {
+			t.Errorf("got %q, want %s and %s", line, status, reason)
+		}
+	}
+	want(dial("GET /m/v1/a $HEAD\r\n"), "200", event.ReasonCredential)
+	second, third := dial(""), dial("")
+	dial("")
+	if n, err := dial("").Read(make([]byte, 1)); n > 0 || !errors.Is(err, io.EOF) {
+		t.Error("the fifth connection got", n, err)
+	}
+	fmt.Fprint(third, "GET / HTTP/1.0\r\n\r\n")
+	want(third, "403", event.ReasonQuota)
+	for range 3 {
+		<-events
+	}
+	fmt.Fprint(second, "GET / HTTP/1.0\r\nA: ", strings.Repeat("a", 2*limits.HeaderBytes))
+	want(second, "431", event.ReasonBadRequest)
+}
+
+func TestMaskingDoesNotDependOnThePieces(t *testing.T) {
+	random := rand.New(rand.NewPCG(8, 8))
+	for range 500 {
+		var whole string
+		for range random.IntN(8) {
+			whole += []string{secret, secret[:random.IntN(len(secret))] + "?", "\n", "text "}[random.IntN(4)]
+		}
+		out := httptest.NewRecorder()
+		m := newMasker(out, []string{secret})
+		m.timer = time.AfterFunc(0, func() {}) // so that a slow machine releases nothing
+		for piece := range slices.Chunk([]byte(whole), 1+random.IntN(40)) {
+			_, _ = m.Write(piece)
+		}
+		if m.finish(); out.Body.String() != strings.ReplaceAll(whole, secret, strings.Repeat("*", len(secret))) {
+			t.Fatalf("%q became %q", whole, out.Body)
+		}
+	}
+}
+
+func TestWhatIsHeldBackSaysNothingOfTheSecret(t *testing.T) {
+	for _, guess := range []string{"sk-h", "sk-x"} {
+		out := httptest.NewRecorder()
+		m := newMasker(out, []string{secret})
+		m.timer = time.AfterFunc(0, func() {})
+		if _, _ = m.Write([]byte("line\n" + guess)); out.Body.String() != "line\n" {
+			t.Errorf("of %q it wrote %q", guess, out.Body)
+		}
+	}
+}
+
+func TestSecretsAreReadAsSavedAndOnlyFromRoot(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Fatal("this needs root; run it through make, which calls sudo")
+	}
+	write := func(content string) func(string) error {
+		return func(file string) error { return os.WriteFile(file, []byte(content), 0o600) }
+	}
+	linked := func(file string) error { // as the kubelet lays a Secret out
+		dir := strings.TrimSuffix(file, "secret")
+		return errors.Join(os.Mkdir(dir+"..1", 0o755), write(secret)(dir+"..1/secret"), os.Symlink(dir+"..1/../..1", dir+"..data"), os.Symlink("..data/secret", file))
+	}
+	for i, c := range []struct {
+		make func(string) error
+		want string
+	}{
+		{write("\ufeff " + secret + "\r\n\n"), ""}, {write(`"Bearer ` + secret + `"`), ""}, {linked, ""},
+		{write("\xff\xfe" + strings.Join(strings.Split(secret, ""), "\x00") + "\x00"), ""},
+		{write("\n"), "empty"}, {write(secret + "\n" + secret), "one line"}, {write("“" + secret), "not ASCII"}, {write(strings.Repeat(secret, 1000)), "16 KiB"},
+		{func(string) error { return nil }, "no such file"},
+		{func(file string) error { return syscall.Mkfifo(file, 0o600) }, "not a regular file"},
+		{func(file string) error { return os.Symlink("secret", file) }, "too many levels"},
+		{func(file string) error { return errors.Join(write(secret)(file), os.Chown(file, 1, 0)) }, "others than root"},
+		{func(file string) error { return errors.Join(write(secret)(file), os.Chmod(file, 0o620)) }, "others than root"},
+		{func(file string) error { return errors.Join(linked(file), os.Lchown(file, 1, 0)) }, "is not root's"},
+	} {
+		dir := t.TempDir()
+		own := credential("", dir)
+		own.Prefix = "Bearer "
+		must(t, c.make(own.Secret.File))
+		got, _, err := readSecret(&own, nil)
+		if text := fmt.Sprint(err); c.want == "" && (err != nil || got != secret) || !strings.Contains(text, c.want) || strings.Contains(text, "hunter") {
+			t.Errorf("case %d: got %v, want %q", i, err, c.want)
+		}
+		if _, err := Vet(&own, []string{dir}); err == nil || !strings.Contains(err.Error(), "the task can write") {
+			t.Errorf("case %d in the task's own folder: %v", i, err)
+		}
+	}
+}
+
+func TestProxiesAreKeptOutOfTheWay(t *testing.T) {
+	got := Environ(map[string]string{"KEY": "token"}, []string{"KEY=real", "HTTP_PROXY=p", "no_proxy=a.test,127.0.0.1"})
+	if want := "HTTP_PROXY=p KEY=token NO_PROXY=a.test,127.0.0.1,169.254.77.77 no_proxy=a.test,127.0.0.1,169.254.77.77"; strings.Join(got, " ") != want {
+		t.Error(got)
+	}
+}
+
+// Nothing passes without the token, and what passes stays in its folder and keeps no key.
+func FuzzJudge(f *testing.F) {
+	token := tokenOf(seed, "m")
+	for _, request := range []string{
+		"GET /m/v1/a?b=c&key=%s HTTP/1.1\r\nHost: localhost:977\r\n\r\n", "PUT /m/v1/%%2e HTTP/1.0\r\nHost: 127.0.0.1:977\r\nAuthorization: Bearer %s\r\nX_api_key: a\r\n\r\n",
+	} {
+		f.Add(fmt.Sprintf(request, token))
+	}
+	routes := map[string]*route{"m": {Credential: credential("https://a.test", ""), token: token}}
+	f.Fuzz(func(t *testing.T, request string) {
+		x := new(exchange)
+		r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(request)))
+		if err != nil || x.judge(r, routes) != nil {
+			return
+		}
+		dropUnsafe(r.Header, "x-api-key")
+		query, _ := url.ParseQuery(x.query)
+		if !strings.Contains(request, token) && !strings.Contains(strings.ToLower(request), "basic") || !strings.HasPrefix(x.path, "/v1/") || strings.Contains(x.path, "/../") ||
+			query.Has("key") || query.Has("_method") || r.Header.Get("Authorization")+r.Header.Get("X-Api-Key")+r.Header.Get("X_api_key")+r.Header.Get("Cookie") != "" {
+			t.Fatalf("%q passed as %q ? %q with %v", request, x.path, x.query, r.Header)
+		}
+	})
+}

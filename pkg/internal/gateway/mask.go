@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+// holdFor is how long an unfinished line waits to see whether it is the start of a secret.
+const holdFor = 50 * time.Millisecond
+
+// A masker writes an answer with stars in place of a secret that the upstream has echoed.
+//
+// What it holds back does not depend on the secret, or a task that can have its own text
+// sent back could guess the secret byte by byte from where the pieces end.
+type masker struct {
+	http.ResponseWriter
+	hidden  []string
+	longest int
+
+	mu       sync.Mutex
+	window   []byte    // the last bytes so far
+	held     int       // how many of those are not written yet
+	written  time.Time // a timer that has waited for a slow write must not release what came with it
+	timer    *time.Timer
+	finished bool
+}
+
+func newMasker(w http.ResponseWriter, hidden []string) *masker {
+	m := &masker{ResponseWriter: w, hidden: hidden}
+	for _, secret := range hidden {
+		m.longest = max(m.longest, len(secret))
+	}
+	return m
+}
+
+func (m *masker) maskHeader() {
+	header := m.Header()
+	for name, values := range header {
+		for _, secret := range m.hidden {
+			for i := range values {
+				values[i] = strings.ReplaceAll(values[i], secret, strings.Repeat("*", len(secret)))
+			}
+			if strings.Contains(strings.ToLower(name), strings.ToLower(secret)) {
+				delete(header, name)
+			}
+		}
+	}
+	header.Del("Set-Cookie") // a session would be a credential too
+	header.Del("Alt-Svc")
+}
+
+func (m *masker) WriteHeader(status int) {
+	m.maskHeader()
+	if _, typed := m.Header()["Content-Type"]; !typed && status >= http.StatusOK {
+		m.Header()["Content-Type"] = nil // so that net/http guesses none
+	}
+	m.ResponseWriter.WriteHeader(status)
+}
+
+func (m *masker) Write(p []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	unwritten := len(m.window) - m.held
+	m.window = append(m.window, p...)
+	for _, secret := range m.hidden {
+		for rest := m.window; ; {
+			at := bytes.Index(rest, []byte(secret))
+			if at < 0 {
+				break
+			}
+			rest = rest[at+copy(rest[at:], strings.Repeat("*", len(secret))):]
+		}
+	}
+	kept := m.window[max(0, len(m.window)-m.longest+1):]
+	m.held = min(len(kept)-1-bytes.LastIndexAny(kept, "\n\r\x00"), len(m.window)-unwritten)
+	_, err := m.ResponseWriter.Write(m.window[unwritten : len(m.window)-m.held])
+	m.window, m.written = append(m.window[:0], kept...), time.Now()
+	if m.held > 0 && m.timer == nil {
+		m.timer = time.AfterFunc(holdFor, m.release)
+	} else if m.held > 0 {
+		m.timer.Reset(holdFor)
+	}
+	return len(p), err
+}
+
+// Flush implements http.Flusher.
+func (m *masker) Flush() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_ = http.NewResponseController(m.ResponseWriter).Flush() // the next write fails too
+}
+
+func (m *masker) release() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.finished && time.Since(m.written) >= holdFor {
+		m.writeHeld()
+		_ = http.NewResponseController(m.ResponseWriter).Flush() // as above
+	}
+}
+
+func (m *masker) writeHeld() {
+	if m.held > 0 {
+		_, _ = m.ResponseWriter.Write(m.window[len(m.window)-m.held:]) // the task has gone
+	}
+	m.held = 0
+}
+
+// finish is for the end of the body. The header then holds the trailers.
+func (m *masker) finish() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.finished = true; m.timer != nil {
+		m.timer.Stop()
+	}
+	m.writeHeld()
+	m.maskHeader()
+}
