@@ -14,10 +14,12 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 export NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 # Slow under emulation, and about the daemon rather than the kernel. They run on
 # the host in `make test`, and in guests too in `make soak`.
-HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted
+HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted|KilledDaemon|WithTheDaemonDead
+# Likewise for handoff, which the host may refuse: these run on one kernel in `make test`.
+ONE_KERNEL := GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit|LimitsAndFaults|PauseLifts|MarksOutlastCaches|ShareAFolder|TestScripts
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
-GUESTS := handoff-7.3 handoff-6.1 egress-interface handoff-without-lsm egress-cgroup install others runtimes egress-both
+GUESTS := handoff-6.1 install handoff-7.3 others egress-interface egress-cgroup handoff-without-lsm runtimes
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
@@ -47,16 +49,16 @@ test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf 
 	@scripts/setup demo test
 	@$(MAKE) --no-print-directory -j2 --output-sync=target $(GUESTS:%=guest-%)
 
+guest-handoff-6.1:
+	$(GUEST) 6.1 ./tests/handoff
+	$(GUEST) 6.1 ./pkg/internal/egress
+	$(GUEST) 6.1 -boots 2 ./tests/reboot
+
+guest-handoff-7.3:
+	$(GO) run ./vmtests -kernels 7.3 -skip '$(ONE_KERNEL)' ./tests/handoff
+
 guest-handoff-without-lsm:
-	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -skip 'GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit' ./tests/handoff
-
-guest-handoff-%:
-	$(GUEST) $* ./tests/handoff
-	$(GUEST) $* ./pkg/internal/egress
-	$(GUEST) $* -boots 2 ./tests/reboot
-
-guest-egress-both:
-	$(GUEST) 6.12 -at both -run 'EveryWay|SharedAddress|DeniedQuestion|ResolverWherever|NewPolicy' ./tests/egress
+	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -skip '$(ONE_KERNEL)|Btrfs|EveryFileSystem' ./tests/handoff
 
 guest-egress-%:
 	$(GUEST) 6.1 -at $* ./tests/egress

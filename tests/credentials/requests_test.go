@@ -25,7 +25,7 @@ func TestOnlyTheTasksOwnRequestsAreForwarded(t *testing.T) {
 		for reason, requests := range map[event.Reason][]string{
 			event.ReasonWrongKey: {
 				plain, plain + "X-Api-Key: theirs\n", plain + "X-Api-Key: " + other.token + "\n", plain + "X-Api-Key: $KEY\nX-Api-Key: theirs\n", plain + "X-Api-Key: $KEY, theirs\n",
-				plain + "X-Api-Key: theirs\nAuthorization: Bearer $KEY\n", head("POST /v1/messages?a=b&API%5FKEY=theirs"), head("POST /v1/messages?a=b;access_token=theirs"),
+				plain + "X-Api-Key: theirs\nAuthorization: Bearer $KEY\n", head("POST /v1/messages?a=b&API%5FKEY=theirs"), head("POST /v1/messages?token=theirs"), head("POST /v1/messages?a=b;access_token=theirs"),
 			},
 			event.ReasonRequestNotAllowed: {head("GET /v1/messages"), head("POST /v1/files/a"), head("POST /v1/messages/batches"), head("POST /v1%2Fmessages"), head("POST s/v1/messages")},
 			event.ReasonBadRequest: {

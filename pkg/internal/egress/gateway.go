@@ -21,7 +21,7 @@ func (s *Settings) ways() map[netip.AddrPort]event.Reason {
 	if len(s.Gateway.Credentials) == 0 {
 		return nil
 	} else if s.GatewayOverLink {
-		return map[netip.AddrPort]event.Reason{gateway.OverLink: event.ReasonAddressRule}
+		return map[netip.AddrPort]event.Reason{gateway.OnLoopback: event.ReasonResolver, gateway.OverLink: event.ReasonAddressRule}
 	}
 	return map[netip.AddrPort]event.Reason{gateway.OnLoopback: event.ReasonResolver}
 }

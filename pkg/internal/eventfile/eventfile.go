@@ -126,13 +126,10 @@ func readLines(in io.Reader, visit func(*event.Event)) (fault error) {
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, maxValue)
 	for number := 1; lines.Scan(); number++ {
-		at := bytes.IndexByte(lines.Bytes(), '{')
 		if fault != nil && len(bytes.TrimSpace(lines.Bytes())) > 0 {
 			return fault
-		} else if at < 0 {
-			continue
 		}
-		if err := find(lines.Bytes()[at:], visit, 0); err != nil && bytes.Contains(lines.Bytes(), []byte(`"seq"`)) {
+		if err := readLine(lines.Bytes(), visit); err != nil && bytes.Contains(lines.Bytes(), []byte(`"seq"`)) {
 			fault = fmt.Errorf("line %d is not a whole event: %w", number, err)
 		}
 	}
@@ -145,6 +142,21 @@ func readLines(in io.Reader, visit func(*event.Event)) (fault error) {
 		return err
 	}
 	return fault
+}
+
+// readLine takes several values too, as from joined files or from line ends that are carriage returns.
+func readLine(line []byte, visit func(*event.Event)) error {
+	for at := bytes.IndexByte(line, '{'); at >= 0; at = bytes.IndexByte(line, '{') {
+		var value json.RawMessage
+		values := json.NewDecoder(bytes.NewReader(line[at:]))
+		if err := values.Decode(&value); err != nil {
+			return err
+		} else if err := find(value, visit, 0); err != nil {
+			return err
+		}
+		line = line[at+len(value):]
+	}
+	return nil
 }
 
 // filled gives whole buffers, as a json.Decoder goes over a run of spaces again after every read.

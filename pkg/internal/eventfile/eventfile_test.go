@@ -27,6 +27,7 @@ func forms() map[string]string {
 	spread := strings.NewReplacer("{", "{\n  ", ",", ",\n  ", "}", "\n}\n")
 	return map[string]string{
 		"lines": "\ufeff" + one + "\r\n\r\n" + two, "gzip": packed.String(), "UTF-16": wide,
+		"returns": one + "\r" + two + "\r", "joined": one + two + "\n",
 		"jq": spread.Replace(one + two), "jq -s": "[\n" + spread.Replace(one+","+two) + "]\n", "lists": "[" + one + "]\n[" + two + "]",
 		"kubectl logs": "[pod/a/b] level=INFO msg=ready\n[pod/a/b] " + one + "\n[pod/a/b] " + two + "\n",
 		"wrapped":      `{"type":"x","data":` + one + "}\n" + `{"log":` + strconv.Quote(two+"\n") + "}\n",

@@ -21,6 +21,7 @@ type exchange struct {
 
 	stall          *time.Timer
 	sent, received atomic.Uint64
+	uploading      atomic.Bool // it has a body, whose end has not been read
 	status         int
 	failure        string // why the answer did not come whole
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
+// drainFor is how long a task has to read an answer that came before the end of its request.
+const drainFor = 10 * time.Second
+
 // forward either reports the request, or returns why nothing of it was sent.
 func (x *exchange) forward(w http.ResponseWriter, r *http.Request) *refusal {
 	limits := x.conn.gateway.limits
@@ -39,6 +42,7 @@ func (x *exchange) forward(w http.ResponseWriter, r *http.Request) *refusal {
 		return why
 	}
 	answer := newMasker(w, hidden)
+	x.uploading.Store(r.ContentLength != 0)
 	proxy := httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, BufferPool: buffers, ErrorLog: discard,
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -54,14 +58,19 @@ func (x *exchange) forward(w http.ResponseWriter, r *http.Request) *refusal {
 			}
 			x.status, response.Body = response.StatusCode, &answerBody{response.Body, x, r.Context()}
 			x.received.Add(uint64(sizeOf(response.Header)))
-			x.leadBack(response.Header, upstream, r.Host)
+			if x.leadBack(response.Header, upstream, r.Host); x.uploading.Load() {
+				response.Header.Set("Connection", "close") // net/http cannot go on after a body that it has to drain
+			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { x.fail(r.Context(), w, err) },
 	}
 	// This is deferred because the proxy ends an answer that has broken off with a panic, which net/http expects.
 	defer func() {
-		if answer.finish(); x.failure != "" {
+		if x.uploading.Load() { // net/http drains it with no deadline
+			time.AfterFunc(min(limits.Idle, drainFor), func() { _ = x.conn.Close() })
+		}
+		if answer.finish(); x.failure != "" && !errors.As(context.Cause(r.Context()), new(*refusal)) {
 			x.report(event.Allowed, event.ReasonUpstreamFailed)
 		} else {
 			x.report(event.Allowed, event.ReasonCredential)
@@ -103,7 +112,14 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.ctx.Err() != nil { // the transport can read on after the handler has returned
 		return 0, context.Cause(b.ctx)
-	} else if why := b.x.spend(b.ctx, n); why != nil {
+	}
+	why := b.x.spend(b.ctx, n)
+	if errors.Is(err, io.EOF) {
+		b.x.uploading.Store(false)
+	} else if err != nil {
+		why = refuse(event.ReasonBadRequest, "its body is malformed.")
+	}
+	if why != nil {
 		b.x.cancel(why)
 		return 0, why
 	}

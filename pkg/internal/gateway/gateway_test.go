@@ -57,16 +57,46 @@ func start(t *testing.T, limits Limits, upstream http.HandlerFunc) (dial func(re
 	}, events
 }
 
+func answerEarly(w http.ResponseWriter, _ *http.Request) {
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	w.WriteHeader(http.StatusTooManyRequests)
+}
+
+func TestAConnectionIsKeptOnlyAfterAWholeBody(t *testing.T) {
+	dial, events := start(t, DefaultLimits, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/v1/early" {
+			answerEarly(w, r)
+		} else {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
+	})
+	for request, want := range map[string]string{
+		"PUT /m/v1/a $HEADContent-Length: 5\r\n\r\nwhole":                      "200 false credential",
+		"PUT /m/v1/early $HEADTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n": "429 true credential",
+		"PUT /m/v1/a $HEADTransfer-Encoding: chunked\r\n\r\nno\r\n":            "403 true credential",
+		"GET /m/v1/a $HEAD" + strings.Repeat("A: b\r\n", maxHeaders) + "\r\n":  "403 true bad-request",
+	} {
+		response, err := http.ReadResponse(bufio.NewReader(dial(request)), nil)
+		must(t, err)
+		must(t, response.Body.Close())
+		if got := fmt.Sprint(response.StatusCode, response.Close, " ", (<-events).Reason); got != want {
+			t.Errorf("%.60q: got %s, want %s", request, got, want)
+		}
+	}
+}
+
 func TestIdleConnectionsEnd(t *testing.T) {
 	const short = 200 * time.Millisecond
-	dial, _ := start(t, Limits{Connections: 16, HeaderBytes: 4096, Header: short, Idle: short, Stall: short}, func(_ http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/v1/silent" {
+	dial, _ := start(t, Limits{Connections: 16, HeaderBytes: 4096, Header: short, Idle: short, Stall: short}, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/v1/early" {
+			answerEarly(w, r)
+		} else if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/v1/silent" {
 			<-r.Context().Done()
 		}
 	})
 	for _, request := range []string{
 		"", "GET /m/v1/a $HEAD", "GET /m/v1/a $HEAD\r\n", "GET /m/v1/a $HEAD\r\nGET /", "GET /m/v1/silent $HEAD\r\n",
-		"PUT /m/v1/a $HEADContent-Length: 9\r\n\r\nhalf", "PUT /m/refused $HEADContent-Length: 9\r\n\r\nhalf",
+		"PUT /m/v1/a $HEADContent-Length: 9\r\n\r\nhalf", "PUT /m/v1/early $HEADContent-Length: 9\r\n\r\nhalf", "PUT /m/refused $HEADContent-Length: 9\r\n\r\nhalf",
 	} {
 		if _, err := io.ReadAll(dial(request)); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("after %q it stays open", request)
@@ -115,6 +145,20 @@ func TestMaskingDoesNotDependOnThePieces(t *testing.T) {
 		if m.finish(); out.Body.String() != strings.ReplaceAll(whole, secret, strings.Repeat("*", len(secret))) {
 			t.Fatalf("%q became %q", whole, out.Body)
 		}
+	}
+}
+
+type slowReader struct{ *httptest.ResponseRecorder }
+
+func (slowReader) Flush() { time.Sleep(2 * holdFor) }
+
+func TestASlowReaderDoesNotAgeWhatIsHeld(t *testing.T) {
+	m := newMasker(slowReader{httptest.NewRecorder()}, []string{secret})
+	_, _ = m.Write([]byte(secret[:9]))
+	began := time.Now()
+	m.Flush()
+	if m.finish(); m.written.Before(began.Add(2 * holdFor)) {
+		t.Error("the wait for the rest of the secret began before the flush had ended")
 	}
 }
 

@@ -33,6 +33,13 @@ var challenge = refuse("", "send this task's token as the password")
 
 const maxHeaders = 128
 
+func linesOf(header http.Header) (lines int) {
+	for _, values := range header {
+		lines += len(values)
+	}
+	return lines
+}
+
 var ownHosts = []string{OnLoopback.String(), OverLink.String(), fmt.Sprint("localhost:", OnLoopback.Port())}
 
 // judge fills in where a request goes, as far as it gets.
@@ -48,7 +55,7 @@ func (x *exchange) judge(r *http.Request, routes map[string]*route) *refusal {
 		return refuse(event.ReasonBadRequest, "this is no proxy. Use a credential's base URL directly, and add its host to no_proxy.")
 	case !slices.Contains(ownHosts, r.Host):
 		return refuse(event.ReasonBadRequest, "the Host header is not that of the base URL. Leave it as the client sets it.")
-	case len(r.Header) > maxHeaders:
+	case linesOf(r.Header) > maxHeaders:
 		return refuse(event.ReasonBadRequest, "it has more than %d headers.", maxHeaders)
 	case r.Header.Get("Upgrade") != "" && r.Header.Get("Upgrade") != "h2c":
 		return refuse(event.ReasonBadRequest, "WebSockets and other upgrades are not forwarded. Use plain or streaming HTTP.")
@@ -75,7 +82,7 @@ func (x *exchange) judge(r *http.Request, routes map[string]*route) *refusal {
 }
 
 // Parameters that servers take as a key, without their hyphens and underscores.
-var keyParameter = regexp.MustCompile(`^(key|(x|xgoog)?apikey|(access|api|auth|bearer|job|oauth|private)token|clientsecret|subscriptionkey|xamzcredential|xgoogcredential|awsaccesskeyid)(\[.*)?$`)
+var keyParameter = regexp.MustCompile(`^(key|auth|authorization|password|sudo|(x|xgoog)?apikey|(access|api|auth|bearer|job|oauth|private)?token|clientsecret|subscriptionkey|xamzcredential|xgoogcredential|awsaccesskeyid)(\[.*)?$`)
 
 var methodParameter = regexp.MustCompile(`^ *([_.]+method|[_$]*(x-)?http[-_]?method(-override)?)$`)
 

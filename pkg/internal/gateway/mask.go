@@ -21,9 +21,9 @@ type masker struct {
 	longest int
 
 	mu       sync.Mutex
-	window   []byte    // the last bytes so far
-	held     int       // how many of those are not written yet
-	written  time.Time // a timer that has waited for a slow write must not release what came with it
+	window   []byte // the last bytes so far
+	held     int    // how many of those are not written yet
+	written  time.Time
 	timer    *time.Timer
 	finished bool
 }
@@ -77,13 +77,18 @@ func (m *masker) Write(p []byte) (int, error) {
 	kept := m.window[max(0, len(m.window)-m.longest+1):]
 	m.held = min(len(kept)-1-bytes.LastIndexAny(kept, "\n\r\x00"), len(m.window)-unwritten)
 	_, err := m.ResponseWriter.Write(m.window[unwritten : len(m.window)-m.held])
-	m.window, m.written = append(m.window[:0], kept...), time.Now()
-	if m.held > 0 && m.timer == nil {
+	m.window = append(m.window[:0], kept...)
+	m.hold()
+	return len(p), err
+}
+
+// hold counts from the end of each write or flush, as the time that the task takes to read is not the upstream's.
+func (m *masker) hold() {
+	if m.written = time.Now(); m.held > 0 && m.timer == nil {
 		m.timer = time.AfterFunc(holdFor, m.release)
 	} else if m.held > 0 {
 		m.timer.Reset(holdFor)
 	}
-	return len(p), err
 }
 
 // Flush implements http.Flusher.
@@ -91,6 +96,7 @@ func (m *masker) Flush() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	_ = http.NewResponseController(m.ResponseWriter).Flush() // the next write fails too
+	m.hold()
 }
 
 func (m *masker) release() {

@@ -200,7 +200,7 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		err = r.vetSupport(next.Policy, next.Attached)
 	}
 	if err == nil {
-		err = r.admitCredentials(&next, cmp.Or(spec.Container, new(client.Container)).Gateway)
+		err = r.admitCredentials(&next, cmp.Or(spec.Container, new(client.Container)).Gateway, t.guard != nil)
 	}
 	if err == nil && spec.Container != nil && spec.Container.Gateway == nil && len(next.Policy.Spec.Credentials) > 0 {
 		next.Warnings = append(next.Warnings, "nothing has set the variables of its credentials (see the manual's page on credentials)")

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -22,7 +23,7 @@ func rootWritable(record *store.Task) []string {
 
 // admitCredentials is for a record that has a new policy or new parts, and is not in force yet.
 // It takes what a runtime has made a container's variables from, or nil.
-func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway) error {
+func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway, live bool) error {
 	credentials := next.Policy.Spec.Credentials
 	if next.Warnings = nil; given != nil && len(given.Seed) < minSeed {
 		return refusal(http.StatusBadRequest, "the seed of a task's tokens needs %d random characters", minSeed)
@@ -36,16 +37,19 @@ func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway) err
 		next.Gateway.Seed = gateway.NewSeed()
 	}
 	if a := next.Attached; a != nil && !a.Container {
-		next.Gateway.OverLink = len(a.Links) > 0
+		next.Gateway.OverLink = next.Gateway.OverLink || len(a.Links) > 0
 	}
 	if err := r.supported().Names; err != nil && !next.Gateway.OverLink {
 		return refusal(http.StatusConflict, "policy %q has credentials, which cannot be served here: %v", next.Policy.Metadata.Name, err)
 	}
 	for _, c := range credentials {
 		warning, err := gateway.Vet(&c, rootWritable(next))
-		if err != nil {
+		if err != nil && !live {
 			return refusal(http.StatusConflict, "%v", err)
-		} else if warning != "" && !slices.Contains(next.Warnings, warning) {
+		} else if err != nil { // a missing file must not keep a stricter policy from a task
+			warning = fmt.Sprint("its requests are refused until this is put right: ", err)
+		}
+		if warning != "" && !slices.Contains(next.Warnings, warning) {
 			next.Warnings = append(next.Warnings, warning)
 		}
 	}

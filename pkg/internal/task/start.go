@@ -73,7 +73,7 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
 	}}
-	if err := r.admitCredentials(t.record, nil); err != nil {
+	if err := r.admitCredentials(t.record, nil, false); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()

@@ -126,7 +126,7 @@ func (t *task) setPolicy(p *policy.Policy, follows bool, actor *event.Actor) err
 	}
 	next := *t.record
 	next.Policy, next.PolicyDigest, next.Follows = p, p.Digest(), follows
-	if err := t.registry.admitCredentials(&next, nil); err != nil {
+	if err := t.registry.admitCredentials(&next, nil, true); err != nil {
 		return err
 	}
 	if err := t.change(&next); err != nil {

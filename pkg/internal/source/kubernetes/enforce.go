@@ -71,7 +71,7 @@ func (s *Source) mustWait(uid string) (must, known bool) {
 		return true, true
 	}
 	chosen := s.policies.choose(s.cluster.policies.all(), p, lineage{}, namespace, node)
-	return chosen != nil && chosen.Spec.Mode != policy.Audit, true
+	return chosen != nil && (chosen.Spec.Mode != policy.Audit || len(chosen.Spec.Credentials) > 0), true
 }
 
 // taskOf returns the newest task that matches, or nil.
