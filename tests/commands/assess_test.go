@@ -134,3 +134,10 @@ func TestProbeSaysWhatItCannotTry(t *testing.T) {
 	h.Shared.Call(t, "probe", frozen.ID).Want(t, 3, "the task is frozen")
 	h.Shared.Call(t, "quarantine", "--lift", frozen.ID).Want(t, 0)
 }
+
+func TestRootCannotWriteTheKernelsControls(t *testing.T) {
+	run := h.Shared.Run(t, "", "--", "sh", "-ec", "id -u; test -r /proc/sys/kernel/core_pattern; find /proc/sys /proc/sysrq-trigger -type f -writable 2>&- | wc -l")
+	run.Env = append(run.Env, "SUDO_UID=0")
+	h.Must(t, os.Chown(run.Dir, 0, 0))
+	run.Finish(t).Want(t, 0, "0\n0\n")
+}

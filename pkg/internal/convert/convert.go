@@ -79,7 +79,12 @@ const maxPolicies = 256
 
 func convert(source, name, from string) ([]*draft.Draft, string, error) {
 	documents, err := parse(source)
-	if err != nil {
+	switch {
+	case err != nil && strings.Contains(source, "{{") && !strings.Contains(source, "${{"):
+		return nil, from, errors.New("it is not valid YAML, and looks like a template (render it first, as with helm template)")
+	case err != nil && from == "" && !strings.Contains(source, ": "):
+		return nil, from, fmt.Errorf("%w (for a list of hosts, give --from hosts)", err)
+	case err != nil:
 		return nil, from, err
 	}
 	for _, f := range formats {
@@ -91,7 +96,7 @@ func convert(source, name, from string) ([]*draft.Draft, string, error) {
 		}
 		switch {
 		case len(fitting) == 0 && from == f.name:
-			return nil, from, fmt.Errorf("it holds nothing of the format %s (leave out --from to have it recognised)", from)
+			return nil, from, fmt.Errorf("it holds nothing of the format %s that restricts egress", from)
 		case len(fitting) == 0 || from != "" && from != f.name:
 			continue
 		case len(fitting) > maxPolicies:
@@ -110,7 +115,7 @@ func convert(source, name, from string) ([]*draft.Draft, string, error) {
 	} else if documents[0].get("kind").text() == policy.Kind {
 		return nil, from, errors.New("it is a Seamwall policy already")
 	}
-	return nil, from, fmt.Errorf("it has no allowlist in a format that is known (%s)", strings.Join(Formats(), ", "))
+	return nil, from, fmt.Errorf("it has no allowlist in a format that is known (name one with --from: %s)", strings.Join(Formats(), ", "))
 }
 
 // parse takes YAML, or JSON with comments. A Kubernetes list counts as its items.

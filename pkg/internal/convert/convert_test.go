@@ -21,6 +21,7 @@ var cases = []struct{ format, source, passes, refused, finding string }{
 	{"claude-code", `{"sandbox": {"network": {"allowedDomains": ["a.test"]}}, // a comment
 		"permissions": {"allow": ["WebFetch(domain:*.b.test)", "Bash(ls)"], "deny": ["WebFetch(domain:x.b.test)"], "ask": ["WebFetch(domain:y.b.test)"]},}`,
 		"a.test:8443 z.b.test", "x.b.test y.b.test", ""},
+	{"claude-code", `{"permissions": {"allow": ["WebFetch(domain:a.test)"], "deny": ["WebFetch"]}}`, "", "a.test", "the tool itself"},
 	{"cilium", cilium + `{egress: [{toFQDNs: [{matchName: a.test}, {matchPattern: "*.b.test"}, {matchPattern: "**.c.test"}], toPorts: [{ports: [{port: "443", protocol: TCP}]}]}]}`,
 		"a.test x.b.test x.y.c.test", "a.test:80 x.y.b.test b.test c.test", ""},
 	{"cilium", cilium + `{egress: [{toFQDNs: [{matchPattern: "api-*.b.test"}]}]}`, "", "api-1.b.test x.b.test", "left out"},

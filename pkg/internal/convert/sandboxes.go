@@ -16,7 +16,7 @@ import (
 func isSRT(v value) bool { return v.get("network").has("allowedDomains", "deniedDomains") }
 
 func fromSRT(d *draft.Draft, v value) error {
-	flagOthers(d, "", v, "network", "$schema")
+	flagOthers(d, "", v, "network", "$schema", "ignoreViolations")
 	return fromProxySettings(d, "network.", v.get("network"))
 }
 
@@ -45,9 +45,14 @@ var webFetch = regexp.MustCompile(`^WebFetch\(\s*domain:(.*)\)$`)
 func fromClaudeCode(d *draft.Draft, v value) error {
 	err := fromProxySettings(d, "sandbox.network.", v.get("sandbox", "network"))
 	flagOthers(d, "sandbox.", v.get("sandbox"), "network", "enabled")
+	barred := slices.ContainsFunc(slices.Concat(v.get("permissions", "deny").texts(), v.get("permissions", "ask").texts()), func(rule string) bool {
+		return strings.HasPrefix(rule, "WebFetch") && !webFetch.MatchString(rule)
+	})
 	for _, list := range []string{"allow", "deny", "ask"} {
 		for _, rule := range v.get("permissions", list).texts() {
 			switch match := webFetch.FindStringSubmatch(rule); {
+			case match != nil && list == "allow" && barred:
+				d.Flagf("WebFetch's domains are left out, as the tool itself is under deny or ask")
 			case match != nil && list == "allow":
 				allow(d, match[1], policy.Rule{Ports: draft.AnyPort})
 			case match != nil: // nobody is there to be asked

@@ -146,7 +146,10 @@ func remedy(e *event.Event, allow string) string {
 		if cmp.Or(d.Protocol, "tcp") != "tcp" {
 			return fmt.Sprintf("add the rule {to: %q, protocol: %s} to a --policy file", to, d.Protocol)
 		}
-		return allow + text.ShellWord(to.String())
+		if to.Name == "" || !d.Address.IsValid() || !policy.IsPrivate(d.Address) {
+			return allow + text.ShellWord(to.String())
+		}
+		fallthrough
 	case event.ReasonPrivateAddress:
 		return fmt.Sprintf("add the rule {to: %q, private: true} to a --policy file", to)
 	case event.ReasonRequestNotAllowed:

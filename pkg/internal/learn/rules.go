@@ -58,6 +58,9 @@ func (s *Seen) Draft(d *draft.Draft, opts Options) {
 	if refused := s.list(func(one sight) bool { return !one.caller && !one.passed }); len(refused) > 0 && !opts.Refused {
 		d.Remarkf("what was refused is left out, such as %s (--refused takes it in)", refused[0])
 	}
+	if s.usedGateway {
+		d.Flagf("some of it went through the credential gateway (carry over the policy's credentials, and do not allow their upstreams)")
+	}
 	if s.Lost > 0 {
 		d.Flagf("the destinations of %s are not known, so rules may be missing", text.Count(s.Lost, "attempt"))
 	}

@@ -75,6 +75,7 @@ type Seen struct {
 	sights           map[sight]*tally
 	running          map[[2]string]*run // by node and ID
 	longest, largest run
+	usedGateway      bool
 }
 
 // Add takes an event.
@@ -86,6 +87,7 @@ func (s *Seen) Add(e *event.Event) {
 		s.sights, s.running = map[sight]*tally{}, map[[2]string]*run{}
 	}
 	s.followRun(e)
+	s.usedGateway = s.usedGateway || e.Kind == event.KindRequest
 	key, known := sightOf(e)
 	switch {
 	case e.Kind == event.KindLost && e.Verdict != event.Denied, known && s.sights[key] == nil && len(s.sights) == maxSights:

@@ -109,10 +109,27 @@ func (r *reader) repository(urls ...setting) {
 	}
 }
 
+var sshInclude = regexp.MustCompile(`(?im)^[ \t]*include[ \t=]+.*`)
+
+// sshConfig returns a config of the user's, with the files that it includes in their places.
+func (r *reader) sshConfig(name string, depth int) string {
+	return sshInclude.ReplaceAllStringFunc(r.read(name).text, func(line string) (included string) {
+		for _, pattern := range strings.Fields(strings.NewReplacer("=", " ", `"`, "", "~/", r.home+"/").Replace(line))[1:] {
+			names, _ := filepath.Glob(relativeTo(r.home+"/.ssh", pattern)) // a bad one finds nothing
+			for _, name := range names {
+				if depth < 2 {
+					included += r.sshConfig(name, depth+1) + "\n"
+				}
+			}
+		}
+		return included
+	})
+}
+
 // throughSSH applies the Host blocks of the user's config, in which the first value of a key counts.
 func (r *reader) throughSSH(h host) host {
 	values, applies := map[string]string{}, true
-	for line := range strings.Lines(r.read(r.home + "/.ssh/config").text) {
+	for line := range strings.Lines(r.sshConfig(r.home+"/.ssh/config", 0)) {
 		words := strings.Fields(strings.NewReplacer("=", " ", `"`, "").Replace(strings.ToLower(line)))
 		matches := func(pattern string) bool {
 			matched, _ := path.Match(pattern, h.to.String()) // a bad one matches nothing

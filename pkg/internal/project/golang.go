@@ -42,6 +42,8 @@ func readGo(r *reader) {
 		words := strings.Fields(sums.value)
 		name, _, _ := strings.Cut(words[0], "+")
 		r.allow(setting{append(words[1:], "https://"+name)[0], sums.from, true})
+	} else if sums.value != "" && sums.value != "off" {
+		r.draft.Remarkf("Go's checksum database is taken to be served by your GOPROXY; if it is not, Go goes to %s", sums.value)
 	}
 	for _, path := range r.named("go.mod") {
 		f := r.read(path)
@@ -52,8 +54,19 @@ func readGo(r *reader) {
 		if err != nil {
 			continue
 		}
+		var names []string
 		for _, required := range parsed.Require {
-			if name := required.Mod.Path; allDirect || module.MatchPrefixPatterns(private, name) {
+			names = append(names, required.Mod.Path)
+		}
+		if whole, err := modfile.Parse("go.mod", []byte(f.text), nil); err == nil { // the lax reading skips these
+			for _, replaced := range whole.Replace {
+				if replaced.New.Version != "" {
+					names = append(names, replaced.New.Path)
+				}
+			}
+		}
+		for _, name := range names {
+			if allDirect || module.MatchPrefixPatterns(private, name) {
 				r.allow(f.setting("https://" + name))
 				r.repository(f.setting("https://" + name))
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -36,6 +37,8 @@ type host struct {
 var (
 	schemePorts = map[string]uint16{"https": 443, "http": 80, "ssh": 22, "git": 9418}
 
+	laterHost = regexp.MustCompile(`[^/]@[A-Za-z0-9.-]+\.[A-Za-z]{2,}(:[0-9]+)?(/|$)`)
+
 	errLocal    = errors.New("it is a path")
 	errVariable = errors.New("its host is in a variable, which is not expanded")
 	errBadURL   = errors.New("it has no host that can be read for certain")
@@ -64,6 +67,10 @@ func hostOf(url string) (h host, _ error) {
 	to, err := policy.ParseDestination(authority)
 	// With a slash in a password, what seems to be the host is part of that.
 	doubtful := strings.Contains(rest[end:], "@") && to.Name != "" && !strings.Contains(to.Name, ".") && !strings.HasPrefix(rest[end+strings.LastIndex(rest[end:], "@")-1:], "/@")
+	// With an @ in it too, so is what follows that, up to a slash, a # or a space.
+	if strings.Contains(rest[:end], "@") && scheme != "ssh" {
+		doubtful = doubtful || laterHost.MatchString(rest[end:]) || end == len(rest) && to.Name != "localhost" && to.Name != "" && !strings.ContainsAny(authority, ".:")
+	}
 	if err != nil || doubtful || strings.Contains(to.Name, "*") || to.Ports.First != to.Ports.Last {
 		return h, errBadURL
 	}
@@ -166,6 +173,9 @@ func (r *reader) finish(ctx context.Context) {
 			}
 			if h.port != schemePorts[h.scheme] {
 				rule.Verify = map[string]policy.Verify{"https": policy.VerifyTLS, "http": policy.VerifyHTTP}[h.scheme]
+			}
+			if rule.Verify == "" && h.port != schemePorts[h.scheme] && (h.port == 443 || h.port == 80) { // such as SSH, to get through firewalls
+				rule.Verify = policy.VerifyNone
 			}
 		}
 		r.draft.Allow(rule, h.why)

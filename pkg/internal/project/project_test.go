@@ -105,6 +105,10 @@ var projects = []struct {
 		"go.mod": "module m\nrequire (\n\tgit.corp.test/a v1.0.0\n\tpublic.test/b v1.0.0\n)\n", "~/.config/go/env": "GOPRIVATE=*.corp.test\nGOPROXY=https://overridden.test\n",
 		"$GOPROXY": "https://u:hunter2@athens.test,direct", "~/.gitconfig": "[url \"ssh://git@git.corp.test:2222/\"]\n\tinsteadOf = https://git.corp.test/\n",
 	}, "athens.test, git.corp.test, git.corp.test [2222]"},
+	{files{
+		"go.mod": "module m\nreplace a.test/a => fork.corp.test/a v1.0.0\nreplace a.test/b => ../b\n", "$GOPRIVATE": "*.corp.test", "$GOPROXY": "off",
+		".git/config": "[remote \"o\"]\nurl = work:a/b", "~/.ssh/config": "Include conf.d/*", "~/.ssh/conf.d/a": "Host work\nHostName ssh.test\nPort 443",
+	}, "fork.corp.test, ssh.test"},
 	{files{"Cargo.toml": "[dependencies]\na = '1'", "~/.cargo/registry/index/cargo.default.test-1/config.json": `{"dl": "https://dl.default.test/{crate}"}`}, "cargo.default.test, dl.default.test"},
 	{files{
 		"Cargo.toml": "[dependencies]\na = {version = '1', registry = 'corp'}\nb = {git = 'https://git.test/b'}", "Cargo.lock": "[[package]]\nsource = \"registry+https://old.test/index\"\n",
@@ -206,4 +210,12 @@ func FuzzProject(f *testing.F) {
 			t.Fatal(printed)
 		}
 	})
+}
+
+func TestAPasswordIsNotTakenForAHost(t *testing.T) {
+	for _, url := range []string{"https://u:p@hunter2", "https://u:p@hunter2.pw#1@a.test/s", "https://u:p@hunter2.pw/1@a.test"} {
+		if h, err := hostOf(url); err == nil {
+			t.Errorf("%s gave %v", url, h.to)
+		}
+	}
 }

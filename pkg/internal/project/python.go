@@ -2,6 +2,7 @@ package project
 
 import (
 	"cmp"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,7 +11,8 @@ import (
 )
 
 var (
-	indexOption = regexp.MustCompile(`(?m)^\s*(?:-i|--index-url)[\s=\\]*([^\s#]\S*)`)
+	indexOption   = regexp.MustCompile(`(?m)^\s*(?:-i|--index-url)[\s=\\]*([^\s#]\S*)`)
+	includeOption = regexp.MustCompile(`(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)`)
 	// Any other URL outside a comment is an extra index, a page of links or a requirement.
 	requirementURL = regexp.MustCompile(`(?m)^(?:[^#\n]*?[\s=@]|-[a-z])??([a-z+]+://[^\s;]+)`)
 	namedIndex     = regexp.MustCompile(`^[\w.-]+=`)
@@ -19,8 +21,14 @@ var (
 func readPython(r *reader) {
 	before := len(r.hosts)
 	index := r.pipIndex()
-	for _, path := range r.named("requirements*.txt", "requirements*.in", "*-requirements.txt", "constraints*.txt", "requirements/*.txt") {
+	lists := r.named("requirements*.txt", "requirements*.in", "*-requirements.txt", "constraints*.txt", "requirements/*.txt", "requirements/*.in")
+	for _, path := range lists {
 		f := r.read(path)
+		for _, s := range f.matches(includeOption) {
+			if !strings.Contains(s.value, "://") && !slices.Contains(lists, relativeTo(filepath.Dir(path), s.value)) {
+				r.draft.Flagf("%s includes %.100q, which is not read for indexes", s.from, s.value)
+			}
+		}
 		index = first(append(f.matches(indexOption), index)...)
 		r.requirements(f.matches(requirementURL)...)
 	}

@@ -176,6 +176,8 @@ func (s *sandbox) mounts() []mount {
 		// could start a process outside the task, however that is mounted.
 		hostKeys, _ := filepath.Glob("/etc/ssh/ssh_host_*_key")
 		hide("0755", append(hostKeys, "/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/gshadow")...)
+		// Through these it could have the kernel run a program on the host. Not every bubblewrap covers them.
+		bind("--ro-bind", slices.DeleteFunc([]string{"/proc/sys", "/proc/sysrq-trigger", "/proc/fs", "/proc/acpi", "/proc/scsi"}, func(path string) bool { return locate("/", path) == "" })...)
 	}
 	if resolver := locate("/", resolvconf.Path); resolver != "" && resolver != resolvconf.Path {
 		bind("--ro-bind", resolver) // often in /run

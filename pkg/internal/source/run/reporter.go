@@ -84,6 +84,9 @@ func (r *reporter) add(e *event.Event) {
 	target := describe.Target(e)
 	if e.Request != nil && e.Verdict == event.Allowed {
 		target = describe.Target(&event.Event{Destination: e.Destination}) + " with credential " + text.Escape(e.Request.Credential)
+		if e.Reason == event.ReasonUpstreamFailed {
+			target += ", but failed: " + text.Escape(e.Detail)
+		}
 	}
 	if e.Kind == event.KindLost || len(r.index) >= maxTotals {
 		target = "others"
