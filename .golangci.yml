@@ -4,8 +4,29 @@ run:
   timeout: 15m
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
+    # Imports run one way: source, task, guards, kernel; and event, log, sinks.
+    depguard:
+      rules:
+        bpf:
+          files: ["**/pkg/**", "!**/pkg/internal/kernel/**"]
+          deny: [{pkg: github.com/cilium/ebpf, desc: only package kernel touches BPF}]
+        sources:
+          files: ["**/pkg/internal/source/**"]
+          deny:
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/kernel, desc: a source asks for tasks}
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/egress, desc: a source asks for tasks}
+        guards:
+          files: ["**/pkg/internal/{egress,handoff,gateway,kernel}/**"]
+          deny:
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/source, desc: a guard does not know where tasks come from}
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/eventlog, desc: a guard only emits events}
+        readers:
+          files: ["**/pkg/internal/{eventlog,evidence,sink,metrics,report,learn}/**", "**/pkg/{policy,event,client}/**"]
+          deny:
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/kernel, desc: this knows only events and policies}
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/task, desc: this knows only events and policies}
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     gocritic:

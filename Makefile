@@ -88,8 +88,8 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 	scripts/cluster-tools agent-sandbox
 	$(GO) run ./vmtests -kernels 6.12 -systemd -large -timeout 1h -with deploy/helm ./tests/cluster
 
-bench: build ## what enforcement costs
-	@scripts/setup demo test
+bench: build ## what enforcement costs, beside what people use instead
+	@scripts/setup demo test bench
 	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 900x -timeout 1h ./tests/bench
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 5x ./tests/bench

@@ -70,6 +70,9 @@ func run(packages []string) error {
 	if *large {
 		sets = append(sets, debian.Docker)
 	}
+	if *bench != "" {
+		sets = append(sets, debian.Fapolicyd)
+	}
 	for _, set := range sets {
 		if _, err := set.Fetch(ctx); err != nil {
 			return err

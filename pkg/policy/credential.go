@@ -98,7 +98,7 @@ func (d *decoder) credentials(n *yaml.Node) (list []Credential) {
 func (d *decoder) credential(n *yaml.Node) (c Credential, ok bool) {
 	before, rules := len(d.Errors), n
 	d.Fields(n, yamlfile.Fields{
-		"name":     yamlfile.Into(d, &c.Name, matching(credentialName, "cannot name a credential (use up to 63 letters, digits, hyphens and underscores)")),
+		"name":     yamlfile.Into(d, &c.Name, matching(credentialName, "cannot name a credential (use letters, digits, hyphens and underscores)")),
 		"upstream": yamlfile.Into(d, &c.Upstream, parseUpstream),
 		"header":   yamlfile.Into(d, &c.Header, parseHeader),
 		"prefix": func(n *yaml.Node) {
@@ -136,16 +136,16 @@ func (d *decoder) credential(n *yaml.Node) (c Credential, ok bool) {
 }
 
 var (
-	credentialName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
-	variableName   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
-	printable      = regexp.MustCompile(`^[ -~]{0,128}$`)
-	userName       = regexp.MustCompile(`^[ -9;-~]{0,256}$`)
+	credentialName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+	variableName   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	printable      = regexp.MustCompile(`^[ -~]*$`)
+	userName       = regexp.MustCompile(`^[ -9;-~]*$`)
 	endsInWord     = regexp.MustCompile(`[A-Za-z0-9]$`)
 )
 
 func matching(syntax *regexp.Regexp, fault string) func(string) (string, error) {
 	return func(s string) (string, error) {
-		if !syntax.MatchString(s) {
+		if len(s) > 256 || !syntax.MatchString(s) {
 			return "", fmt.Errorf("%s %s", quote(s), fault)
 		}
 		return s, nil

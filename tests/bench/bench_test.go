@@ -45,22 +45,18 @@ func BenchmarkConnectAndClose(b *testing.B) {
 	const port = 7000
 	acceptor(b, port, 0)
 	h.Must(b, noTimeWait())
-	for _, f := range bed.Families {
-		b.Run("address/"+f.Name, func(b *testing.B) { compare(b, bed.At(f.OK, port), "connect", bed.At(f.OK, port), 100) })
-	}
-	b.Run("name", func(b *testing.B) { compare(b, bed.At("ok.test", port), "connect", bed.At(bed.V4.OK, port), 100) })
+	b.Run("address", func(b *testing.B) { compare(b, bed.At(bed.V4.OK, port), "connect", bed.At(bed.V4.OK, port), 40) })
+	b.Run("name", func(b *testing.B) { compare(b, bed.At("ok.test", port), "connect", bed.At(bed.V6.OK, port), 40) })
 }
 
 func BenchmarkThroughput(b *testing.B) {
-	for _, f := range bed.Families {
-		b.Run(f.Name, func(b *testing.B) { compare(b, bed.At(f.OK, bed.SinkPort), "send", bed.At(f.OK, bed.SinkPort), 16) })
-	}
+	compare(b, bed.At(bed.V4.OK, bed.SinkPort), "send", bed.At(bed.V4.OK, bed.SinkPort), 8)
 }
 
-func BenchmarkLookup(b *testing.B) { compare(b, "ok.test", "lookup", resolver, 20) }
+func BenchmarkLookup(b *testing.B) { compare(b, "ok.test", "lookup", resolver, 10) }
 
 func BenchmarkTLSHandshake(b *testing.B) {
-	compare(b, "ok.test", "handshake", bed.At(bed.V4.OK, 443), 4)
+	compare(b, "ok.test", "handshake", bed.At(bed.V4.OK, 443), 2)
 }
 
 // BenchmarkLookupBesideAFlood times single lookups while another task floods as fast as a core lets it.
@@ -70,7 +66,7 @@ func BenchmarkLookupBesideAFlood(b *testing.B) {
 	for _, flood := range [][2]string{{"ask", resolver}, {"ask-denied", resolver}, {"connect-denied", bed.At(bed.V4.Other, 443)}, {"half-hello", bed.At(bed.V4.OK, port)}} {
 		b.Run(flood[0], func(b *testing.B) {
 			eachPoint(b, func(b *testing.B, point h.Point) {
-				neighbour, flooder := newContender(b, point, "ok.test"), newContender(b, point, fmt.Sprintf("{to: ok.test, ports: %d, verify: tls}", port))
+				neighbour, flooder := newContender(b, point, "", "ok.test"), newContender(b, point, "", fmt.Sprintf("{to: ok.test, ports: %d, verify: tls}", port))
 				fmt.Fprintln(flooder.in, flood[0], flood[1], 20_000_000)
 				var took []float64
 				for b.Loop() {

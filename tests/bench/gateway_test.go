@@ -72,19 +72,11 @@ func BenchmarkGatewayRequest(b *testing.B) {
 		b.Run(string(point), func(b *testing.B) {
 			u := sizedUpstream(b)
 			requesters := []requester{direct(u), direct(u), throughGateway(b, point, u)}
-			var base, control, ratio, added []float64
-			for round := 0; b.Loop(); round++ {
-				var took [3]float64
-				for i := range took {
-					at := (round/2 + i*(1+round%2)) % 3
-					took[at] = requesters[at].time(b, 1024, 1024)
-				}
-				base, control, ratio, added = append(base, took[0]), append(control, took[1]/took[0]), append(ratio, took[2]/took[0]), append(added, took[2]-took[0])
-			}
-			b.ReportMetric(median(base)*1e9, "ns/op")
-			b.ReportMetric(median(control), "control-time")
-			b.ReportMetric(median(ratio), "seamwall-time")
-			b.ReportMetric(median(added)*1e6, "added-µs")
+			took := race(b, 1, len(requesters), func(i int) float64 { return requesters[i].time(b, 1024, 1024) })
+			b.ReportMetric(median(took[0])*1e9, "ns/op")
+			b.ReportMetric(paired(took[1], took[0], ratio), "control-time")
+			b.ReportMetric(paired(took[2], took[0], ratio), "seamwall-time")
+			b.ReportMetric(paired(took[2], took[0], difference)*1e6, "added-µs")
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -43,15 +44,15 @@ func BenchmarkLogMillionRefusals(b *testing.B) {
 	}
 }
 
-// writeLog gives half of a million events to the task "busy", and shares the rest among 500 others.
-func writeLog(b *testing.B, dir string) {
+// writeLog gives half of the events to the task "busy", and shares the rest among 500 others.
+func writeLog(b *testing.B, dir string, events uint64) {
 	h.Must(b, os.MkdirAll(dir, 0o700))
 	digest := func(line []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(line)) }
-	for seq, prev := uint64(1), digest(nil); seq <= million; {
+	for seq, prev := uint64(1), digest(nil); seq <= events; {
 		f, err := os.Create(fmt.Sprintf("%s/%020d.jsonl", dir, seq))
 		h.Must(b, err)
 		out := bufio.NewWriter(f)
-		for size := 0; size < 8<<20 && seq <= million; seq++ {
+		for size := 0; size < 8<<20 && seq <= events; seq++ {
 			line, _ := json.Marshal(event.Event{
 				Version: 1, Seq: seq, Prev: prev, Time: time.Now().UTC().Truncate(time.Millisecond), Node: "n1", Kind: event.KindEgress, Verdict: event.Denied, Reason: event.ReasonNotAllowed, Count: 1,
 				Task:    &event.Task{ID: []string{"busy", fmt.Sprint("t", seq%1000)}[seq%2], Policy: "build", PolicyDigest: digest(nil), Labels: map[string]string{}},
@@ -64,25 +65,30 @@ func writeLog(b *testing.B, dir string) {
 	}
 }
 
-// BenchmarkLogMillionEvents sets each command against a grep of the same files, which are in the page cache.
+// BenchmarkLogMillionEvents sets each command against a grep of the same files, which are in the page cache, and against itself on a tenth as many.
 func BenchmarkLogMillionEvents(b *testing.B) {
-	daemon := h.NewDaemon(b)
-	writeLog(b, daemon.State+"/events")
-	seconds := func(b *testing.B, script string) float64 {
+	large, small := h.NewDaemon(b), h.NewDaemon(b)
+	writeLog(b, large.State+"/events", million)
+	writeLog(b, small.State+"/events", million/10)
+	measure := func(b *testing.B, daemon *h.Daemon, script string) (seconds, peak float64) {
 		cmd, began := exec.Command("sh", "-c", script+" | wc -c | grep -qvx 0"), time.Now()
 		cmd.Env, cmd.Dir = daemon.Command().Env, daemon.State
 		h.Finish(b, cmd).Want(b, 0)
-		return time.Since(began).Seconds()
+		return time.Since(began).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 	}
 	for _, command := range []string{"events --task t7", "events --task busy -o json", "events --task busy", "events --last 10", "log verify", "log export --task t7", "report t7"} {
 		b.Run(command, func(b *testing.B) {
-			var took, ratios []float64
+			var took, peaks [3][]float64
 			for b.Loop() {
-				took = append(took, seconds(b, "seamwall "+command))
-				ratios = append(ratios, took[len(took)-1]/seconds(b, `grep -hF '"id":"t7"' events/*`))
+				for i, script := range []string{"seamwall " + command, "seamwall " + command, `grep -hF '"id":"t7"' events/*`} {
+					seconds, peak := measure(b, []*h.Daemon{large, small, large}[i], script)
+					took[i], peaks[i] = append(took[i], seconds), append(peaks[i], peak)
+				}
 			}
-			b.ReportMetric(median(took)*1e9, "ns/op")
-			b.ReportMetric(median(ratios), "times-grep")
+			b.ReportMetric(median(took[0])*1e9, "ns/op")
+			b.ReportMetric(paired(took[0], took[2], ratio), "times-grep")
+			b.ReportMetric(paired(took[0], took[1], ratio), "x10-time")
+			b.ReportMetric(paired(peaks[0], peaks[1], ratio), "x10-memory")
 		})
 	}
 }

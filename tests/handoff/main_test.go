@@ -127,7 +127,7 @@ func plant(path string) string {
 // ran reports whether a payload has run in dir since the last call.
 func ran(dir string) bool { return os.Remove(dir+"/ran") == nil }
 
-func marked(t *testing.T, path string) bool {
+func marked(t testing.TB, path string) bool {
 	t.Helper()
 	file, err := h.Shared.File(t.Context(), path)
 	h.Must(t, err)

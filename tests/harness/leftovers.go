@@ -1,6 +1,9 @@
 package harness
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -30,4 +33,29 @@ func ProgramsAndMaps(t testing.TB, before ebpf.MapID) (found string) {
 		found += "a map\n"
 	}
 	return found
+}
+
+// Holdings counts what a daemon has that could grow with its tasks.
+func (d *Daemon) Holdings(t testing.TB) map[string]int {
+	t.Helper()
+	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.PID()))
+	tasks, err2 := d.AllTasks(t.Context())
+	Must(t, err, err2)
+	cgroups, _ := filepath.Glob(CgroupMount() + "/" + d.Name() + "/task-*")
+	held := map[string]int{"descriptors": len(descriptors), "tasks": len(tasks), "cgroups": len(cgroups)}
+	own, _ := filepath.Glob(d.State + "/bpf/*/*")
+	system, _ := filepath.Glob("/sys/fs/bpf/" + d.Name() + "/*/*")
+	for _, path := range append(own, system...) {
+		m, err := ebpf.LoadPinnedMap(path, nil)
+		if err != nil {
+			continue // a link
+		}
+		if m.Type() == ebpf.Hash || m.Type() == ebpf.LPMTrie || m.Type() == ebpf.SockHash {
+			for key, _ := m.NextKeyBytes(nil); key != nil; key, _ = m.NextKeyBytes(key) {
+				held["map "+filepath.Base(path)]++
+			}
+		}
+		Must(t, m.Close())
+	}
+	return held
 }

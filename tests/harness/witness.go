@@ -72,6 +72,9 @@ func (w *Witness) any(match func(packet []byte) bool) bool {
 	return false
 }
 
+// Forget drops the packets that have been looked at.
+func (w *Witness) Forget() { w.packets = nil }
+
 // Saw reports whether any packet held the text, in any case.
 func (w *Witness) Saw(text string) bool {
 	w.t.Helper()

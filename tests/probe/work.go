@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/miekg/dns"
@@ -15,15 +19,66 @@ var (
 	megabyte = make([]byte, 1<<20)
 )
 
+// proxy is one that every connection asks for its address.
+var proxy = os.Getenv("PROBE_PROXY")
+
+func dial(address string) (net.Conn, error) {
+	conn, err := net.Dial("tcp", cmp.Or(proxy, address))
+	if err != nil || proxy == "" {
+		return conn, err
+	}
+	fmt.Fprintf(conn, "CONNECT %s HTTP/1.0\r\n\r\n", address)
+	var answer []byte
+	for buffer, n := make([]byte, 512), 0; err == nil && !bytes.HasSuffix(answer, []byte("\r\n\r\n")); answer = append(answer, buffer[:n]...) {
+		n, err = conn.Read(buffer)
+	}
+	if err == nil && !bytes.Contains(answer, []byte(" 200 ")) {
+		err = fmt.Errorf("the proxy said %q", answer)
+	}
+	return conn, err
+}
+
+func closed(conn net.Conn, err error) error {
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// lookups returns a step that asks four questions at once, as a busy resolver library does, and reads their answers.
+func lookups(address string) (step func() error, err error) {
+	if streams[address] == nil {
+		streams[address], err = net.Dial("udp", address)
+	}
+	wire, _ := new(dns.Msg).SetQuestion("ok.test.", dns.TypeA).Pack()
+	conn, answer := streams[address], make([]byte, 512)
+	return func() error {
+		err := conn.SetDeadline(time.Now().Add(5 * time.Second))
+		for i := 0; i < 8 && err == nil; i++ {
+			if wire[0], wire[1] = wire[0]+wire[1]/255, wire[1]+1; i < 4 {
+				_, err = conn.Write(wire)
+			} else if _, err = conn.Read(answer); err == nil && answer[7] != 1 {
+				err = errors.New("an answer has no address")
+			}
+		}
+		return err
+	}, err
+}
+
 // prepare returns one step of a benchmark's work.
 func prepare(name, address string) (step func() error, err error) {
 	to := netip.MustParseAddrPort(address)
 	switch name {
 	case "connect":
+		if proxy != "" {
+			return func() error { return closed(dial(address)) }, nil
+		}
 		return func() error { return connectAndClose(to) }, nil
+	case "lookups":
+		return lookups(address)
 	case "send":
 		if streams[address] == nil {
-			streams[address], err = net.Dial("tcp", address)
+			streams[address], err = dial(address)
 		}
 		return func() error {
 			_, err := streams[address].Write(megabyte)
@@ -68,11 +123,12 @@ func prepare(name, address string) (step func() error, err error) {
 		}, nil
 	case "handshake":
 		return func() error {
-			conn, err := tls.Dial("tcp", address, &tls.Config{ServerName: "ok.test"})
+			conn, err := dial(address)
 			if err != nil {
 				return err
 			}
-			return conn.Close()
+			secured := tls.Client(conn, &tls.Config{ServerName: "ok.test"})
+			return closed(secured, secured.Handshake())
 		}, nil
 	}
 	return nil, fmt.Errorf("unknown work %q", name)

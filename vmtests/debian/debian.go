@@ -34,8 +34,11 @@ var (
 	GVisor = Set{Name: "gvisor", Suite: "bookworm-backports", Packages: []string{"runsc"}}
 )
 
-// Prometheus is not installed, as its package would start a server.
-var Prometheus = Set{Name: "prometheus", Suite: "bookworm", Packages: []string{"prometheus"}}
+// These are not installed, as their packages would start them.
+var (
+	Prometheus = Set{Name: "prometheus", Suite: "bookworm", Packages: []string{"prometheus"}}
+	Fapolicyd  = Set{Name: "fapolicyd", Suite: "bookworm", Packages: []string{"fapolicyd", "liblmdb0"}}
+)
 
 // Cache returns the folder that holds every Set.
 func Cache() (string, error) {

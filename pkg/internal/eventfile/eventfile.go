@@ -46,7 +46,7 @@ func Read(name string, visit func(*event.Event)) error {
 
 func readPath(name string, visit func(*event.Event)) error {
 	if name == "-" {
-		return Decode(os.Stdin, visit)
+		return decode(os.Stdin, visit)
 	}
 	f, err := os.Open(name)
 	if err != nil {
@@ -61,7 +61,7 @@ func readPath(name string, visit func(*event.Event)) error {
 	} else if archive, err := zip.NewReader(f, info.Size()); err == nil {
 		return readBundle(name, archive, visit)
 	}
-	return Decode(f, visit)
+	return decode(f, visit)
 }
 
 func readFolder(dir string, visit func(*event.Event)) (torn error) {
@@ -94,11 +94,11 @@ func readBundle(name string, files fs.FS, visit func(*event.Event)) error {
 		return err
 	}
 	defer f.Close()
-	return Decode(f, visit)
+	return decode(f, visit)
 }
 
-// Decode visits the events of a stream, which may be in gzip or UTF-16.
-func Decode(r io.Reader, visit func(*event.Event)) error {
+// decode visits the events of a stream, which may be in gzip or UTF-16.
+func decode(r io.Reader, visit func(*event.Event)) error {
 	raw := bufio.NewReader(r)
 	if magic, _ := raw.Peek(4); bytes.Equal(magic, []byte("PK\x03\x04")) {
 		return errors.New("it is not a whole zip file (save a bundle first, as it is read from its end)")

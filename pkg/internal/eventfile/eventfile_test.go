@@ -37,7 +37,7 @@ func forms() map[string]string {
 func TestEveryFormReadsAlike(t *testing.T) {
 	for name, content := range forms() {
 		var got []uint64
-		if err := Decode(strings.NewReader(content), func(e *event.Event) { got = append(got, e.Seq) }); err != nil || !slices.Equal(got, []uint64{1, 2}) {
+		if err := decode(strings.NewReader(content), func(e *event.Event) { got = append(got, e.Seq) }); err != nil || !slices.Equal(got, []uint64{1, 2}) {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
 	}
@@ -61,7 +61,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add([]byte(content))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		_ = Decode(bytes.NewReader(content), func(e *event.Event) {
+		_ = decode(bytes.NewReader(content), func(e *event.Event) {
 			if e.Seq == 0 || e.Kind == "" {
 				t.Fatalf("got %+v", e)
 			}

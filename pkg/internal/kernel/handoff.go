@@ -57,7 +57,7 @@ func (k *Kernel) OpenHandoff(quota uint32) (*Handoff, error) {
 	}
 	if err != nil {
 		if !inherited {
-			err = errors.Join(err, k.RemoveHandoff())
+			err = errors.Join(err, k.removeHandoff())
 		}
 		return nil, err
 	}
@@ -196,8 +196,8 @@ func (h *Handoff) Misses() (misses uint64, err error) {
 	return misses, nil
 }
 
-// RemoveHandoff detaches the handoff programs and drops their marks.
-func (k *Kernel) RemoveHandoff() error {
+// removeHandoff detaches the handoff programs and drops their marks.
+func (k *Kernel) removeHandoff() error {
 	spec, err := loadHandoff()
 	if err != nil {
 		return err

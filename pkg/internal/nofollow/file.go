@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrLink means that a folder in a path is a symbolic link.
-var ErrLink = errors.New("the path holds a symbolic link")
+// errLink means that a folder in a path is a symbolic link.
+var errLink = errors.New("the path holds a symbolic link")
 
 // A File is a handle on a file of any type, which has not been opened for reading.
 type File struct {
@@ -51,7 +51,7 @@ func (f *File) Below(path string) (*File, error) {
 func openAt(dir int, name, path string, resolve uint64) (*File, error) {
 	fd, err := unix.Openat2(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | resolve})
 	if errors.Is(err, unix.ELOOP) {
-		return nil, ErrLink
+		return nil, errLink
 	} else if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,11 @@
 package store
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -43,5 +48,40 @@ func TestLaterFormatIsRefused(t *testing.T) {
 	_ = s.Close()
 	if _, err := Open(path); err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestEarlierReleasesTasksAreReadWhole(t *testing.T) {
+	files, _ := filepath.Glob("../../../tests/releases/testdata/*/state/store.db.gz")
+	records := 0
+	for _, file := range files {
+		path := filepath.Join(t.TempDir(), "store.db")
+		content, err := exec.Command("gunzip", "-c", file).Output()
+		if err := errors.Join(err, os.WriteFile(path, content, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		s, err := Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, bucket := range [][]byte{liveBucket, writersBucket} {
+			tasks, err := s.tasks(bucket)
+			err = errors.Join(err, s.db.View(func(tx *bolt.Tx) error {
+				for _, task := range tasks {
+					records++
+					if again, _ := json.Marshal(task); !bytes.Equal(again, tx.Bucket(bucket).Get(encodeKey(task.Key))) {
+						t.Errorf("%s: %s is read as %s", file, tx.Bucket(bucket).Get(encodeKey(task.Key)), again)
+					}
+				}
+				return nil
+			}))
+			if err != nil {
+				t.Error(err)
+			}
+		}
+		_ = s.Close()
+	}
+	if records < 2 {
+		t.Errorf("only %d records were found", records)
 	}
 }

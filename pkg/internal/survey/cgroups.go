@@ -81,7 +81,7 @@ func (s *survey) vetPlace(name string) error {
 		return errors.New("it is the host's own: every process is in it")
 	case slices.Contains([]string{"/system.slice", "/user.slice", "/init.scope"}, name):
 		return errors.New("it is the host's own (give the sandbox's cgroup, which may be below it)")
-	case IsSeamwalls(name):
+	case isSeamwalls(name):
 		return errors.New("it is Seamwall's own")
 	case len(levels) > firewall.MaxLevel:
 		return fmt.Errorf("it is over the limit of %d levels deep", firewall.MaxLevel)
@@ -97,8 +97,8 @@ func (s *survey) vetPlace(name string) error {
 	return nil
 }
 
-// IsSeamwalls reports whether a cgroup is among those that any instance makes.
-func IsSeamwalls(name string) bool {
+// isSeamwalls reports whether a cgroup is among those that any instance makes.
+func isSeamwalls(name string) bool {
 	top, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
 	return top == "seamwall" || len(top) == len("seamwall-01234567") && strings.HasPrefix(top, "seamwall-") && strings.Trim(top[len("seamwall-"):], "0123456789abcdef") == ""
 }

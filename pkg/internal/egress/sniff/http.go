@@ -26,7 +26,7 @@ type request struct {
 
 func readRequest(stream []byte) (r request, err error) {
 	if !startOfRequest.Match(stream[:min(len(stream), 21)]) {
-		return r, ErrNoName
+		return r, errNoName
 	}
 	head, _, ended := bytes.Cut(stream, []byte("\n\r\n"))
 	head, _, endedBare := bytes.Cut(head, []byte("\n\n"))
@@ -40,7 +40,7 @@ func readRequest(stream []byte) (r request, err error) {
 	line, _ := reader.ReadLine()
 	words := requestLine.FindStringSubmatch(line)
 	if r.header, err = reader.ReadMIMEHeader(); words == nil || err != nil || ambiguousField.Match(head) {
-		return r, ErrNoName
+		return r, errNoName
 	}
 	r.method, r.target, r.version = words[1], words[2], words[3]
 	return r, nil
@@ -53,16 +53,16 @@ func Host(stream []byte) (string, error) {
 		return "", err
 	}
 	if r.method == "CONNECT" || len(r.header["Host"]) != 1 {
-		return "", ErrNoName
+		return "", errNoName
 	}
 	host := hostAndPort.FindStringSubmatch(r.header.Get("Host"))
 	if host == nil {
-		return "", ErrNoName
+		return "", errNoName
 	}
 	// A server prefers the host in an absolute URL to the header.
 	if r.target != "*" && r.target[0] != '/' {
 		if u, err := url.Parse(r.target); err != nil || u.User != nil || !strings.EqualFold(hostAndPort.ReplaceAllString(u.Host, "$1"), host[1]) {
-			return "", ErrNoName
+			return "", errNoName
 		}
 	}
 	return host[1], nil

@@ -125,7 +125,7 @@ func (p *ProxyReader) nextRequest(stream []byte) (Part, error) {
 		}
 	}
 	if !ok || !strictHead.Match(stream[:r.size]) || !p.expectBody(r) {
-		return Part{}, ErrNoName
+		return Part{}, errNoName
 	}
 	if part.Kind == Connect {
 		p.tunnel = part.Target
@@ -164,7 +164,7 @@ func (p *ProxyReader) nextChunk(stream []byte) (Part, error) {
 		case strings.HasPrefix(newline, rest):
 			return ErrIncomplete
 		}
-		return ErrNoName
+		return errNoName
 	}
 	if p.afterChunk {
 		err := expectNewline(0)
@@ -175,7 +175,7 @@ func (p *ProxyReader) nextChunk(stream []byte) (Part, error) {
 	if line == nil && len(stream) < 17 && partOfChunk.Match(stream) {
 		return Part{}, ErrIncomplete
 	} else if line == nil {
-		return Part{}, ErrNoName
+		return Part{}, errNoName
 	}
 	size, _ := strconv.ParseUint(string(line[1]), 16, 64) // it has 15 digits at most
 	if size > 0 {

@@ -11,7 +11,7 @@ import (
 // The ways in which there can be no name.
 var (
 	ErrIncomplete = errors.New("more bytes are needed")
-	ErrNoName     = errors.New("no name, or more than one")
+	errNoName     = errors.New("no name, or more than one")
 )
 
 const (
@@ -29,14 +29,14 @@ func ServerName(stream []byte) (string, error) {
 	var handshake []byte
 	for records := cryptobyte.String(stream); ; {
 		if len(records) > 0 && records[0] != handshakeRecord || len(records) > 1 && records[1] != majorVersion {
-			return "", ErrNoName
+			return "", errNoName
 		}
 		var fragment, body cryptobyte.String
 		if !records.Skip(3) || !records.ReadUint16LengthPrefixed(&fragment) {
 			return "", ErrIncomplete
 		}
 		if handshake = append(handshake, fragment...); fragment.Empty() || handshake[0] != clientHello {
-			return "", ErrNoName
+			return "", errNoName
 		}
 		if message := cryptobyte.String(handshake[1:]); message.ReadUint24LengthPrefixed(&body) {
 			return nameInHello(body)
@@ -49,14 +49,14 @@ func nameInHello(hello cryptobyte.String) (string, error) {
 	var session, ciphers, compression, extensions cryptobyte.String
 	if !hello.Skip(versionAndRandom) || !hello.ReadUint8LengthPrefixed(&session) || !hello.ReadUint16LengthPrefixed(&ciphers) ||
 		!hello.ReadUint8LengthPrefixed(&compression) || !hello.ReadUint16LengthPrefixed(&extensions) || !hello.Empty() {
-		return "", ErrNoName
+		return "", errNoName
 	}
 	var name cryptobyte.String
 	for !extensions.Empty() {
 		var kind uint16
 		var data, list cryptobyte.String
 		if !extensions.ReadUint16(&kind) || !extensions.ReadUint16LengthPrefixed(&data) {
-			return "", ErrNoName
+			return "", errNoName
 		}
 		if kind != serverNameType {
 			continue
@@ -64,11 +64,11 @@ func nameInHello(hello cryptobyte.String) (string, error) {
 		var nameType uint8
 		if name != nil || !data.ReadUint16LengthPrefixed(&list) || !data.Empty() ||
 			!list.ReadUint8(&nameType) || nameType != 0 || !list.ReadUint16LengthPrefixed(&name) || !list.Empty() {
-			return "", ErrNoName
+			return "", errNoName
 		}
 	}
 	if name.Empty() {
-		return "", ErrNoName
+		return "", errNoName
 	}
 	return string(name), nil
 }

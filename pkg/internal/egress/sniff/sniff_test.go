@@ -41,7 +41,7 @@ func TestServerName(t *testing.T) {
 	// Turning the extension for point formats into a second server name.
 	twice := bytes.Replace(hello, []byte{0, 11, 0, 2, 1, 0}, []byte{0, 0, 0, 2, 1, 0}, 1)
 	for what, stream := range map[string][]byte{"no name": realHello(""), "two names": twice, "empty record": {22, 3, 1, 0, 0}, "SSLv2": {22, 2}, "not a hello": {22, 3, 1, 0, 1, 2}} {
-		if name, err := ServerName(stream); !errors.Is(err, ErrNoName) {
+		if name, err := ServerName(stream); !errors.Is(err, errNoName) {
 			t.Errorf("%s: got %q, %v", what, name, err)
 		}
 	}
@@ -54,14 +54,14 @@ func TestHost(t *testing.T) {
 		"GET http://OK.test/x HTTP/1.1\r\nHost: ok.test\r\n\r\n": "ok.test",
 		"GE":                                  ErrIncomplete,
 		"GET / HTTP/1.1\r\nHost: ok.test\r\n": ErrIncomplete,
-		"\x00\x00\x00\x08":                    ErrNoName,
-		"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n":    ErrNoName,
-		"CONNECT other.test:443 HTTP/1.1\r\nHost: ok.test\r\n\r\n":             ErrNoName,
-		"GET http://ok.test@other.test/ HTTP/1.1\r\nHost: ok.test\r\n\r\n":     ErrNoName,
-		"GET / HTTP/1.1\r\nHost : other.test\r\nHost: ok.test\r\n\r\n":         ErrNoName,
-		"GET / HTTP/1.1\r\nX: a\rHost: other.test\r\nHost: ok.test\r\n\r\n":    ErrNoName,
-		"GET / HTTP/1.1\r\nX: a\r\n Host: other.test\r\nHost: ok.test\r\n\r\n": ErrNoName,
-		"GET / HTTP/1.1\r\nHost: ok.test:80@other.test\r\n\r\n":                ErrNoName,
+		"\x00\x00\x00\x08":                    errNoName,
+		"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n":    errNoName,
+		"CONNECT other.test:443 HTTP/1.1\r\nHost: ok.test\r\n\r\n":             errNoName,
+		"GET http://ok.test@other.test/ HTTP/1.1\r\nHost: ok.test\r\n\r\n":     errNoName,
+		"GET / HTTP/1.1\r\nHost : other.test\r\nHost: ok.test\r\n\r\n":         errNoName,
+		"GET / HTTP/1.1\r\nX: a\rHost: other.test\r\nHost: ok.test\r\n\r\n":    errNoName,
+		"GET / HTTP/1.1\r\nX: a\r\n Host: other.test\r\nHost: ok.test\r\n\r\n": errNoName,
+		"GET / HTTP/1.1\r\nHost: ok.test:80@other.test\r\n\r\n":                errNoName,
 	} {
 		name, err := Host([]byte(request))
 		if wantErr, _ := want.(error); !errors.Is(err, wantErr) || err == nil && name != want {

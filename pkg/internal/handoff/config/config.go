@@ -94,7 +94,7 @@ var Formats = map[string]*Format{
 
 // Errors for files that no format can judge.
 var (
-	ErrTooLarge = errors.New("it is over the limit of 1 MiB")
+	errTooLarge = errors.New("it is over the limit of 1 MiB")
 	errBinary   = errors.New("it is not text")
 	errTooMany  = fmt.Errorf("it is over the limit of %d values", maxValues)
 	errLongKey  = fmt.Errorf("a key is over the limit of %d bytes", maxKeySize)
@@ -112,7 +112,7 @@ func (f *Format) Entries(content []byte, keys Keys) ([]Entry, error) {
 		fault = errBinary
 	}
 	if len(content) > MaxSize {
-		fault = ErrTooLarge
+		fault = errTooLarge
 	}
 	if syntax := (*SyntaxError)(nil); fault != nil && errors.As(err, &syntax) && !errors.Is(err, errCutShort) {
 		return entries, &SyntaxError{fault}

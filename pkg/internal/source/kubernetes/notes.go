@@ -77,6 +77,9 @@ func (n *notes) observe(e *event.Event) {
 	if e.Kind == event.KindGap {
 		n.own(about, "Warning", "Gap", describe.Why(e))
 		return
+	} else if e.Reason == event.ReasonTTL && e.Destination == nil { // why it was killed must be said, however much it was refused
+		n.own(about, "Warning", reason, describe.Why(e))
+		return
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

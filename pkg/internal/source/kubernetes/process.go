@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
@@ -49,7 +48,9 @@ func beganAt(pid int32) (time.Time, error) {
 	birth, err := task.BirthOf(pid)
 	ticks, bad := strconv.ParseInt(birth, 10, 64)
 	const tick = 10 * time.Millisecond // on every architecture that Seamwall builds for
-	return time.Now().Add(time.Duration(ticks+1)*tick - time.Duration(kernel.Now())), errors.Join(err, bad)
+	var uptime unix.Timespec
+	err = errors.Join(err, bad, unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime))
+	return time.Now().Add(time.Duration(ticks+1)*tick - time.Duration(uptime.Nano())), err
 }
 
 // resolversOf returns those that the runtime gave a pod. Its containers can write that file, and

@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/policy"
+	"github.com/seamwall/seamwall/tests/bed"
+	h "github.com/seamwall/seamwall/tests/harness"
+)
+
+// rulesFor returns rules that no other task has: half for names, and half for addresses, to which nothing is sent.
+func rulesFor(task, count int) string {
+	var rules []string
+	for i := range count / 2 {
+		rules = append(rules, fmt.Sprintf(`{to: h%d.t%d.test}, {to: "2001:db8:9:%x::%x", ports: %d}`, i, task, task, i, 1000+i%10))
+	}
+	return strings.Join(rules, ", ")
+}
+
+// crowd attaches tasks, and returns the seconds that the daemon took.
+func crowd(b *testing.B, daemon *h.Daemon, point h.Point, first, tasks, rules int) (seconds float64) {
+	b.Helper()
+	for task := first; task < first+tasks; task++ {
+		policies, _, err := policy.Parse("bench", []byte("spec: {egress: {allow: ["+rulesFor(task, rules)+"]}}"))
+		h.Must(b, err)
+		spec := client.AttachSpec{Policy: policies[0]}
+		if point == h.AtCgroup {
+			spec.Cgroups = []string{h.NewCgroup(b)}
+		} else {
+			link := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("many", task), Group: 9}, Mode: netlink.TUNTAP_MODE_TAP}
+			h.Must(b, netlink.LinkAdd(link))
+			spec.Interfaces, spec.Addresses = []string{link.Name}, []netip.Prefix{netip.MustParsePrefix(fmt.Sprintf("2001:db8:8:%x::/64", task))}
+		}
+		began := time.Now()
+		_, err = daemon.Client.Attach(b.Context(), fmt.Sprint("many", task), spec)
+		h.Must(b, err)
+		seconds += time.Since(began).Seconds()
+	}
+	return seconds
+}
+
+// kernelMemory adds up what the kernel says of each map that a daemon has open, in MiB.
+func kernelMemory(daemon *h.Daemon) (total float64) {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", daemon.PID()))
+	sizes := map[string]float64{}
+	for _, file := range files {
+		info, _ := os.ReadFile(file) // it may have been closed
+		fields := map[string]string{}
+		for line := range strings.Lines(string(info)) {
+			name, value, _ := strings.Cut(line, ":")
+			fields[name] = strings.TrimSpace(value)
+		}
+		sizes[fields["map_id"]], _ = strconv.ParseFloat(fields["memlock"], 64)
+	}
+	for id, size := range sizes {
+		if id != "" {
+			total += size / (1 << 20)
+		}
+	}
+	return total
+}
+
+// compareVerdicts sets a task of a crowded daemon against one that has its own, and one rule.
+func compareVerdicts(b *testing.B, point h.Point, crowded *h.Daemon, rules string) {
+	b.Helper()
+	const port = 7002
+	acceptor(b, port, 0)
+	h.Must(b, noTimeWait())
+	address := bed.At(bed.V6.OK, port)
+	among := newEntrant(b, point, "crowded", fmt.Sprintf("[%q, %s]", address, rules))
+	among.daemon = crowded
+	alone := strconv.Quote(address)
+	report(b, []contender{newContender(b, point, "alone", alone), newContender(b, point, "control", alone), among.start(b)}, "connect", address, 40)
+}
+
+// BenchmarkThousandTasks also sets what a thousand take against what the first hundred did.
+func BenchmarkThousandTasks(b *testing.B) {
+	for _, point := range points[:2] {
+		b.Run(string(point), func(b *testing.B) {
+			b.Cleanup(func() { _ = exec.Command("ip", "link", "delete", "group", "9").Run() }) // one at a time would take a minute
+			daemon := h.NewDaemon(b).Start(b)
+			crowd(b, daemon, point, 0, 1, 100)
+			idle, idleKernel := memory(b, daemon, "VmRSS"), kernelMemory(daemon)
+			first := crowd(b, daemon, point, 1, 100, 100)
+			hundred, hundredKernel := memory(b, daemon, "VmRSS"), kernelMemory(daemon)
+			all := first + crowd(b, daemon, point, 101, 899, 100)
+			thousand, thousandKernel := memory(b, daemon, "VmRSS"), kernelMemory(daemon)
+			daemon.Stop(b)
+			began := time.Now()
+			daemon.Start(b)
+			restart := time.Since(began).Seconds()
+			compareVerdicts(b, point, daemon, rulesFor(1000, 100))
+			for unit, value := range map[string]float64{
+				"daemon-MiB": thousand, "kernel-MiB": thousandKernel, "idle-kernel-MiB": idleKernel, "attach-s": all, "restart-s": restart,
+				"x10-time": all / first, "x10-daemon": thousand / hundred, "x10-daemon-growth": (thousand - idle) / (hundred - idle), "x10-kernel-growth": (thousandKernel - idleKernel) / (hundredKernel - idleKernel),
+			} {
+				b.ReportMetric(value, unit)
+			}
+		})
+	}
+}
+
+// BenchmarkTenThousandRules sets a task with that many against one with a thousand.
+func BenchmarkTenThousandRules(b *testing.B) {
+	daemon := h.NewDaemon(b).Start(b)
+	var seconds, kernel [2][]float64
+	for task := range 10 {
+		before := kernelMemory(daemon)
+		seconds[task%2] = append(seconds[task%2], crowd(b, daemon, h.AtCgroup, task, 1, []int{1000, 10000}[task%2]))
+		kernel[task%2] = append(kernel[task%2], kernelMemory(daemon)-before)
+	}
+	compareVerdicts(b, h.AtCgroup, daemon, rulesFor(10, 10000))
+	b.ReportMetric(median(seconds[1]), "attach-s")
+	b.ReportMetric(paired(seconds[1], seconds[0], ratio), "x10-time")
+	b.ReportMetric(paired(kernel[1], kernel[0], ratio), "x10-kernel-growth")
+}

@@ -1,0 +1,5 @@
+//go:build !guest
+
+package soak
+
+const inGuest = false
