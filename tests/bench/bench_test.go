@@ -46,7 +46,7 @@ func BenchmarkConnectAndClose(b *testing.B) {
 	acceptor(b, port, 0)
 	h.Must(b, noTimeWait())
 	b.Run("address", func(b *testing.B) { compare(b, bed.At(bed.V4.OK, port), "connect", bed.At(bed.V4.OK, port), 40) })
-	b.Run("name", func(b *testing.B) { compare(b, bed.At("ok.test", port), "connect", bed.At(bed.V6.OK, port), 40) })
+	b.Run("name", func(b *testing.B) { compare(b, bed.At("ok.test", port), "connect", bed.At(bed.V4.OK, port), 40) })
 }
 
 func BenchmarkThroughput(b *testing.B) {

@@ -70,7 +70,6 @@ func (e *entrant) start(b *testing.B) contender {
 	}
 	in, err1 := cmd.StdinPipe()
 	out, err2 := cmd.StdoutPipe()
-	cmd.Stderr = os.Stderr
 	h.Must(b, err1, err2, e.Start(cmd))
 	b.Cleanup(func() { _, _, _ = in.Close(), cmd.Process.Signal(unix.SIGTERM), cmd.Wait() })
 	if e.Network != nil && e.allow != "" {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"net/netip"
@@ -21,7 +22,6 @@ func quickResolver(b *testing.B) string {
 	}))
 	b.Cleanup(func() { _ = conn.Close() })
 	go func() {
-		const question = 12 + len("\x02ok\x04test\x00") + 4
 		record := append([]byte{0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4}, netip.MustParseAddr(bed.V4.OK).AsSlice()...)
 		for wire := make([]byte, 512); ; {
 			_, from, err := conn.ReadFromUDPAddrPort(wire)
@@ -29,7 +29,7 @@ func quickResolver(b *testing.B) string {
 				return
 			}
 			wire[2], wire[3], wire[7], wire[11] = wire[2]|0x80, 0x80, 1, 0
-			_, _ = conn.WriteToUDPAddrPort(append(wire[:question], record...), from)
+			_, _ = conn.WriteToUDPAddrPort(append(wire[:12+bytes.IndexByte(wire[12:], 0)+5], record...), from)
 		}
 	}()
 	return "203.0.113.55"
@@ -44,7 +44,7 @@ func BenchmarkNodesLookups(b *testing.B) {
 		teams := make([][]contender, len(names))
 		for range clients {
 			plain := newContender(b, point, "", "")
-			task := newContender(b, point, "", fmt.Sprintf("ok.test, resolvers: [%s, %s]", upstream, bed.V4.Resolver))
+			task := newContender(b, point, "", fmt.Sprintf("[ok.test, '*.ok.test'], resolvers: [%s, %s]", upstream, bed.V4.Resolver))
 			teams[0], teams[1], teams[2], teams[3] = append(teams[0], plain), append(teams[1], plain), append(teams[2], task), append(teams[3], plain)
 		}
 		took := race(b, 10, len(names), func(i int) float64 {

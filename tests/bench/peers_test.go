@@ -60,7 +60,7 @@ func behindNftables(b *testing.B, point h.Point) contender {
 	}
 	nft(b, fmt.Sprintf(`table inet peer {
 		chain judge { ip daddr @allowed4 accept; ip6 daddr @allowed6 accept; ip daddr %s udp dport 53 accept; meta l4proto ipv6-icmp accept; reject; }
-		chain hook { type filter hook %s priority 0; %s jump judge; }; }`, bed.V4.Node, hook, theirs))
+		chain entry { type filter hook %s priority 0; %s jump judge; }; }`, bed.V4.Node, hook, theirs))
 	refused := exec.Command(h.Public+"/probe", "connect", bed.At(bed.V4.Other, bed.EchoPort))
 	refused.SysProcAttr = &unix.SysProcAttr{Credential: &syscall.Credential{Uid: e.user}}
 	e.Finish(b, refused).Want(b, 1, "refused")
@@ -73,7 +73,7 @@ func behindNftables(b *testing.B, point h.Point) contender {
 func behindProxy(b *testing.B, point h.Point) contender {
 	b.Helper()
 	dir, address := h.Folder(b), bed.At(bed.V4.Node, 3128)
-	h.Must(b, os.WriteFile(dir+"/allowed", []byte(bed.V4.OK+"\n"+bed.V6.OK+"\n"), 0o644), os.WriteFile(dir+"/config", fmt.Appendf(nil,
+	h.Must(b, os.WriteFile(dir+"/allowed", []byte(bed.V4.OK+"\n"), 0o644), os.WriteFile(dir+"/config", fmt.Appendf(nil,
 		"Port 3128\nListen %s\nMaxClients 1000\nLogLevel Critical\nFilter %q\nFilterDefaultDeny Yes\n", bed.V4.Node, dir+"/allowed"), 0o644))
 	serve(b, "tinyproxy", "-d", "-c", dir+"/config")
 	h.Eventually(b, func() error {

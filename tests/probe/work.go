@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -45,17 +46,21 @@ func closed(conn net.Conn, err error) error {
 	return conn.Close()
 }
 
+// own makes names differ between clients, since dnsmasq asks only once for equal questions.
+var own = rand.Text()[:8]
+
 // lookups returns a step that asks four questions at once, as a busy resolver library does, and reads their answers.
 func lookups(address string) (step func() error, err error) {
 	if streams[address] == nil {
 		streams[address], err = net.Dial("udp", address)
 	}
-	wire, _ := new(dns.Msg).SetQuestion("ok.test.", dns.TypeA).Pack()
+	wire, _ := new(dns.Msg).SetQuestion("a"+own+".ok.test.", dns.TypeA).Pack()
 	conn, answer := streams[address], make([]byte, 512)
 	return func() error {
 		err := conn.SetDeadline(time.Now().Add(5 * time.Second))
 		for i := 0; i < 8 && err == nil; i++ {
 			if wire[0], wire[1] = wire[0]+wire[1]/255, wire[1]+1; i < 4 {
+				wire[13] = 'a' + byte(i)
 				_, err = conn.Write(wire)
 			} else if _, err = conn.Read(answer); err == nil && answer[7] != 1 {
 				err = errors.New("an answer has no address")

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -18,25 +17,29 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// forward asks the resolver, learns from its answer, and returns what the task
-// gets. The addresses are in the kernel before the task can see them.
-func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
-	audit := x.guard.current.Load().Task.Audited()
-	wire, size := x.wire, dns.MaxMsgSize
-	if !audit {
+// outgoing pays for the message that the resolver is to get. If there is none, the task gets answer, which may be nil.
+func (x *exchange) outgoing(ctx context.Context) (wire, answer []byte) {
+	wire, x.size, x.audit = x.wire, dns.MaxMsgSize, x.guard.current.Load().Task.Audited()
+	if !x.audit {
 		if x.query == nil { // the task was audited a moment ago
-			return nil
+			return nil, nil
 		}
-		wire, size = rebuild(x.query)
+		wire, x.size = rebuild(x.query)
 	}
 	if !x.pay(ctx, len(wire)) {
 		message, _ := parseQuery(x.wire)
-		return localAnswer(message, dns.RcodeRefused)
+		return nil, localAnswer(message, dns.RcodeRefused)
 	}
 	if x.allowed != "" {
 		x.report(event.Allowed, event.ReasonNameRule, &event.Destination{Name: x.allowed})
 	}
-	raw, answer, err := x.ask(ctx, resolver, wire)
+	return wire, nil
+}
+
+// conclude learns from what the resolver has said, and returns what the task
+// gets. The addresses are in the kernel before the task can see them.
+func (x *exchange) conclude(ctx context.Context, raw []byte, answer *dns.Msg, err error) []byte {
+	audit, size := x.audit, x.size
 	switch {
 	case x.query == nil || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil:
 		return raw
@@ -68,7 +71,8 @@ func (x *exchange) forward(ctx context.Context, resolver netip.Addr) []byte {
 	}
 	answer.Truncate(min(size, limit))
 	answer.Compress = true
-	if wire, err = answer.Pack(); err != nil {
+	wire, err := answer.Pack()
+	if err != nil {
 		return localAnswer(x.query, dns.RcodeServerFailure)
 	}
 	return wire
@@ -96,50 +100,6 @@ func rebuild(query *dns.Msg) (wire []byte, size int) {
 	}
 	wire, _ = clean.Pack() // it was unpacked, so it packs
 	return wire, size
-}
-
-// ask sends a message from a socket of its own, and waits for the answer that matches it.
-func (x *exchange) ask(ctx context.Context, resolver netip.Addr, wire []byte) ([]byte, *dns.Msg, error) {
-	deadline := time.Now().Add(answerTimeout)
-	var conn net.Conn
-	dial := func() (err error) {
-		conn, err = (&net.Dialer{Deadline: deadline}).DialContext(ctx, x.network, netip.AddrPortFrom(resolver, dnsPort).String())
-		return err
-	}
-	var err error
-	if x.site != nil {
-		err = x.site.ns.Do(dial)
-	} else {
-		err = dial()
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
-	err = conn.SetDeadline(deadline)
-	read := func() ([]byte, error) { return readFramed(conn) }
-	if x.network == "tcp" {
-		err = errors.Join(err, writeFramed(conn, wire))
-	} else if err == nil {
-		_, err = conn.Write(wire)
-		buffer := make([]byte, maxUDPAnswer)
-		read = func() ([]byte, error) {
-			n, err := conn.Read(buffer)
-			return buffer[:n], err
-		}
-	}
-	for err == nil {
-		var raw []byte
-		if raw, err = read(); err == nil && x.query == nil {
-			return raw, nil, nil
-		}
-		if answer := new(dns.Msg); err == nil && len(raw) > 2 && bytes.Equal(raw[:2], wire[:2]) && x.matches(answer, raw) {
-			return raw, answer, nil
-		}
-	}
-	return nil, nil, err
 }
 
 func (x *exchange) matches(answer *dns.Msg, raw []byte) bool {

@@ -38,6 +38,7 @@ type Guard struct {
 	lane      lane
 	hellos    hellos
 	answering answering
+	askers    askers
 	gateway   atomic.Pointer[gateway.Gateway] // nil until it has a credential
 
 	mu       sync.Mutex

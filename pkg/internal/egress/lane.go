@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ type lane struct {
 	bytes   int
 	running bool
 	paced   uint
+	wake    chan struct{} // not nil while its goroutine waits for more
 }
 
 type laneItem struct {
@@ -26,9 +28,8 @@ type laneItem struct {
 func (g *Guard) serve(size int, work func()) bool {
 	l := &g.lane
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	if len(l.waiting) >= maxLanePackets || l.bytes+size > maxLaneBytes {
-		if g.engine.gauge != nil {
+		if l.mu.Unlock(); g.engine.gauge != nil {
 			g.engine.gauge.Dropped()
 		}
 		return false
@@ -38,22 +39,49 @@ func (g *Guard) serve(size int, work func()) bool {
 		item.came = time.Now()
 	}
 	l.waiting, l.bytes = append(l.waiting, item), l.bytes+size
-	if !l.running {
-		l.running = true
+	running, wake := l.running, l.wake
+	l.running, l.wake = true, nil
+	switch l.mu.Unlock(); {
+	case !running:
 		g.engine.workers.Go(g.runLane)
+	case wake != nil:
+		close(wake)
+	default:
+		return true
 	}
+	runtime.Gosched() // so that it goes on on this thread, as waking another takes longer than its work
 	return true
+}
+
+// rest reports whether more work has come within a second. A new goroutine would have to grow its stack again.
+// It is called with the lane's mu held, and releases it.
+func (l *lane) rest(ctx context.Context, timer *time.Timer) bool {
+	wake := make(chan struct{})
+	l.waiting, l.wake = nil, wake
+	l.mu.Unlock()
+	timer.Reset(time.Second)
+	select {
+	case <-wake:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.wake, l.running = nil, len(l.waiting) > 0
+	return l.running
 }
 
 // runLane paces a task that keeps the daemon busy, or it would take the cores
 // and the resolver that other tasks' lookups need.
 func (g *Guard) runLane() {
-	l := &g.lane
+	l, timer := &g.lane, time.NewTimer(time.Second)
+	defer timer.Stop()
 	for served := 0; ; served++ {
 		l.mu.Lock()
 		if len(l.waiting) == 0 {
-			l.waiting, l.running = nil, false
-			l.mu.Unlock()
+			if served = -1; l.rest(g.engine.ctx, timer) {
+				continue
+			}
 			return
 		}
 		item := l.waiting[0]

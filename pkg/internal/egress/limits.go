@@ -22,12 +22,14 @@ const (
 
 // Limits on one exchange.
 const (
-	maxChain      = 16 // CNAME records
-	maxTTL        = 24 * 60 * 60
-	maxUDPAnswer  = 4096
-	maxLinkAnswer = 1232 // which fits any link
-	answerTimeout = 10 * time.Second
-	relayIdle     = 30 * time.Second
+	maxChain       = 16 // CNAME records
+	maxTTL         = 24 * 60 * 60
+	maxUDPAnswer   = 4096
+	maxLinkAnswer  = 1232 // which fits any link
+	answerTimeout  = 10 * time.Second
+	socketLife     = time.Second // for which one takes questions
+	maxOnOneSocket = 64          // so that their answers fit its buffer
+	relayIdle      = 30 * time.Second
 
 	maxHelloBytes    = 32 << 10
 	maxHelloSegments = 4096

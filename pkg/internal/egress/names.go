@@ -128,9 +128,12 @@ func (ns *names) intern(r *rules, text string) (*name, error) {
 func (ns *names) learn(r *rules, n *name, addr netip.Addr, expires, fresh uint32) error {
 	key := resolution{n, addr}
 	old, known := ns.resolutions.get(key)
-	if known && old >= fresh && ns.byAddr[addr][0] == n {
-		ns.resolutions.put(key, old)
-		return nil
+	if known && old >= fresh {
+		if ns.resolutions.put(key, old); ns.byAddr[addr][0] == n {
+			return nil
+		}
+		ns.byAddr[addr] = slices.Insert(without(ns.byAddr[addr], n), 0, n) // so that flows are logged under it
+		return ns.publish(r, addr)
 	}
 	if !known && ns.resolutions.len() >= maxAddresses {
 		oldest, _ := ns.resolutions.oldest()

@@ -87,9 +87,16 @@ func (g *Guard) takeQuestion(q queued) bool {
 		}
 		return !r.Task.Audited()
 	}
-	e.workers.Go(func() {
-		defer g.questions.Add(-1)
-		answer(x.forward(e.ctx, resolver))
-	})
+	forward := func() {
+		x.forwardUDP(e.ctx, resolver, func(wire []byte) {
+			answer(wire)
+			g.questions.Add(-1)
+		})
+	}
+	if r.Task.Rate > 0 {
+		e.workers.Go(forward)
+	} else {
+		forward()
+	}
 	return true
 }

@@ -25,6 +25,9 @@ type exchange struct {
 	query   *dns.Msg // nil unless it is one ordinary question
 	allowed string   // its name, unless only audit mode lets it pass
 	heads   []string // the names under whose rules the answer is learned
+
+	audit bool // it was sent on as the task wrote it
+	size  int  // of the largest answer that its client takes
 }
 
 // parseQuery returns the message, and whether it is one ordinary question.

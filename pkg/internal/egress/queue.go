@@ -35,15 +35,10 @@ func (s *site) bindQueue(number uint16) error {
 	if err != nil {
 		return err
 	}
+	verdicts := &verdicts{queue: queue, number: number}
 	handle := func(a nfqueue.Attribute) int {
 		if a.PacketID != nil {
-			s.take(a, func(taken bool) {
-				verdict := nfqueue.NfAccept
-				if taken {
-					verdict = nfqueue.NfDrop
-				}
-				_ = queue.SetVerdict(*a.PacketID, verdict) // unanswered, it stays refused
-			})
+			s.take(a, func(verdict fate) { verdicts.give(*a.PacketID, verdict) })
 		}
 		return 0
 	}
@@ -64,11 +59,10 @@ func (s *site) bindQueue(number uint16) error {
 	return nil
 }
 
-// take tells done whether the daemon has taken a packet over. What it leaves
-// goes on to BPF, which has the last word.
-func (s *site) take(a nfqueue.Attribute, done func(taken bool)) {
+// take tells done whether the daemon has taken a packet over.
+func (s *site) take(a nfqueue.Attribute, done func(fate)) {
 	if a.Payload == nil || a.SkbPrio == nil {
-		done(false)
+		done(left)
 		return
 	}
 	g := s.engine.guard(firewall.TaskOf(*a.SkbPrio))
@@ -78,9 +72,9 @@ func (s *site) take(a nfqueue.Attribute, done func(taken bool)) {
 		q.ifindex = int(*a.OutDev)
 	}
 	if g == nil || !ok {
-		done(false)
-	} else if !g.serve(len(*a.Payload), func() { done(g.take(q)) }) {
+		done(left)
+	} else if !g.serve(len(*a.Payload), func() { done(fateOf(p, g.take(q))) }) {
 		g.overLane()
-		done(!g.current.Load().Task.Audited())
+		done(fateOf(p, !g.current.Load().Task.Audited()))
 	}
 }

@@ -122,7 +122,7 @@ func (g *Guard) relay(ctx context.Context, conn stream, x exchange, cookie uint6
 		resolver, isResolver := g.current.Load().Evaluator.Resolver(x.server.Addr())
 		answer, settled := x.judge(isResolver)
 		if !settled {
-			answer = x.forward(ctx, resolver)
+			answer = x.forwardTCP(ctx, resolver)
 		}
 		if answer == nil || writeFramed(conn, answer) != nil {
 			return
