@@ -65,7 +65,7 @@ func (c *Credential) Path() string {
 
 // entry keeps a task from the upstream. A name's other ports, such as SSH, take other people's keys too.
 func (c *Credential) entry(index int) *Entry {
-	e := &Entry{Deny: true, Upstream: true, To: c.Destination(), Ports: []PortRange{anyPort}, Protocol: AnyProtocol, rule: index}
+	e := &Entry{Deny: true, Upstream: true, To: c.Destination(), Ports: []PortRange{anyPort}, Protocol: AnyProtocol, rule: int32(index)}
 	if e.To.Name == "" {
 		e.Ports = []PortRange{e.To.Ports}
 	}

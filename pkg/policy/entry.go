@@ -10,17 +10,17 @@ import (
 // An Entry is one destination of one rule, with the rule's defaults applied.
 // Entries belong to their Evaluator, and must not be changed.
 type Entry struct {
-	Deny     bool
 	To       Destination
 	Ports    []PortRange
 	Protocol Protocol
-	Private  bool
 	Verify   Verify
+	Deny     bool
+	Private  bool
 	Proxy    bool // it is one of egress.proxies
 	Upstream bool // it denies a credential's upstream
 
-	rule  int
-	depth int
+	// A node can have millions of entries, so these are narrow.
+	rule, depth int32
 }
 
 func (r *Rule) entries(index int, deny bool) []*Entry {
@@ -38,7 +38,7 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 	}
 	entries := make([]*Entry, len(destinations))
 	for i, to := range destinations {
-		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: index, depth: r.Depth}
+		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: int32(index), depth: int32(r.Depth)}
 		if to.Ports != (PortRange{}) {
 			entries[i].Ports = []PortRange{to.Ports}
 		}

@@ -55,7 +55,7 @@ func newEvaluator(e *Egress) *Evaluator {
 		ev.add(rule.entries(i, false)...)
 	}
 	for i, proxy := range e.Proxies {
-		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: i})
+		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: int32(i)})
 	}
 	return ev
 }
@@ -208,7 +208,7 @@ func (ev *Evaluator) ForName(name string) []*Entry {
 		return nil
 	}
 	entries := slices.Clone(ev.names[name])
-	for depth, rest, more := 1, name, true; more; depth++ {
+	for depth, rest, more := int32(1), name, true; more; depth++ {
 		pattern := "*"
 		if _, rest, more = strings.Cut(rest, "."); more {
 			pattern = "*." + rest

@@ -152,7 +152,7 @@ func (d *decoder) rules(n *yaml.Node, deny bool) (rules []Rule, nodes []*yaml.No
 			rules, nodes = append(rules, rule), append(nodes, item)
 		}
 	}
-	return rules, nodes
+	return slices.Clone(rules), nodes // without room to grow, as they are kept for long
 }
 
 func (d *decoder) rule(n *yaml.Node, deny bool) Rule {

@@ -96,13 +96,14 @@ func BenchmarkThousandTasks(b *testing.B) {
 			hundred, hundredKernel := memory(b, daemon, "VmRSS"), kernelMemory(daemon)
 			all := first + crowd(b, daemon, point, 101, 899, 100)
 			thousand, thousandKernel := memory(b, daemon, "VmRSS"), kernelMemory(daemon)
+			own := memory(b, daemon, "RssAnon")
 			daemon.Stop(b)
 			began := time.Now()
 			daemon.Start(b)
 			restart := time.Since(began).Seconds()
 			compareVerdicts(b, point, daemon, rulesFor(1000, 100))
 			for unit, value := range map[string]float64{
-				"daemon-MiB": thousand, "kernel-MiB": thousandKernel, "idle-kernel-MiB": idleKernel, "attach-s": all, "restart-s": restart,
+				"daemon-MiB": thousand, "anonymous-MiB": own, "kernel-MiB": thousandKernel, "idle-kernel-MiB": idleKernel, "attach-s": all, "restart-s": restart,
 				"x10-time": all / first, "x10-daemon": thousand / hundred, "x10-daemon-growth": (thousand - idle) / (hundred - idle), "x10-kernel-growth": (thousandKernel - idleKernel) / (hundredKernel - idleKernel),
 			} {
 				b.ReportMetric(value, unit)

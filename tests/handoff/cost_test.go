@@ -102,7 +102,7 @@ func startFapolicyd(b *testing.B, dir string) {
 	tree, err := debian.Fapolicyd.Fetch(b.Context())
 	h.Must(b, err)
 	root(b, h.Folder(b), `modprobe -d /run/kernel overlay; mkdir -p etc/fapolicyd/trust.d; cp -r `+tree+`/usr/share/fapolicyd .; mkdir share; mv fapolicyd share
-		printf 'permissive = 0\nq_size = 640\nuid = 0\ngid = 0\ndb_max_size = 50\nsubj_cache_size = 1549\nobj_cache_size = 8191\nwatch_fs = ext4,tmpfs\ntrust = file\nintegrity = none\nsyslog_format = rule,dec,path\n' >etc/fapolicyd/fapolicyd.conf
+		printf 'permissive = 0\nq_size = 640\nuid = 0\ngid = 0\ndb_max_size = 50\nsubj_cache_size = 1549\nobj_cache_size = 8191\nwatch_fs = ext4,tmpfs\ntrust = file\nintegrity = none\nsyslog_format = rule,dec,:,path\n' >etc/fapolicyd/fapolicyd.conf
 		printf 'deny perm=execute all : path=`+dir+`/planted\nallow perm=any all : all\n' >etc/fapolicyd/compiled.rules; touch etc/fapolicyd/fapolicyd.trust
 		cp /bin/true `+dir+`/planted
 		mount -t overlay -o lowerdir=$PWD/etc:/etc overlay /etc; mount -t overlay -o lowerdir=$PWD/share:/usr/share overlay /usr/share

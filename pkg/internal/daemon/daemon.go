@@ -36,6 +36,7 @@ func Check(opts Options) error {
 
 // Run serves until the context ends. What is enforced then stays enforced.
 func Run(ctx context.Context, opts Options) (err error) {
+	boundGarbage()
 	l := opts.Layout
 	if err := l.Make(); err != nil {
 		return err
