@@ -20,11 +20,12 @@ ONE_KERNEL := GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit|LimitsAndFaul
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
 GUESTS := handoff-6.1 install handoff-7.3 others egress-interface egress-cgroup handoff-without-lsm runtimes
+RACE := SEAMWALL_TEST_BIN=$(CURDIR)/bin/race
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
 EARLIER ?= 6546c85
 
-.PHONY: build dist demo test test-host test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
+.PHONY: build build-race dist demo test test-host test-race test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -39,11 +40,14 @@ demo: build ## show it at work, against servers of its own
 	$(GO) build -o bin/ ./demo
 	@$(AS_ROOT) bin/demo bin
 
-test: test-host test-guests ## every test
+test: test-host test-race test-guests ## every test
 
 test-host: build ## on the running kernel
 	@scripts/setup demo test
-	$(call ROOT_TEST,"SEAMWALL_TEST_GO=$(shell $(GO) env GOROOT GOMODCACHE GOCACHE | paste -sd:)") -timeout 20m ./...
+	$(call ROOT_TEST,"SEAMWALL_TEST_GO=$(shell $(GO) env GOROOT GOMODCACHE GOCACHE | paste -sd:)") -timeout 20m -skip TestSoak ./...
+
+test-race: build-race ## a short soak, with the race detector in the daemon
+	$(call ROOT_TEST,$(RACE)) ./tests/soak
 
 test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf LSM
 	@scripts/setup demo test
@@ -88,17 +92,24 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 	scripts/cluster-tools agent-sandbox
 	$(GO) run ./vmtests -kernels 6.12 -systemd -large -timeout 1h -with deploy/helm ./tests/cluster
 
-bench: build ## what enforcement costs, beside what people use instead
+bench: SHELL := bash -o pipefail
+bench: build ## what enforcement costs, beside what people use instead; it redraws the manual's chart
 	@scripts/setup demo test bench
-	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 900x -timeout 1h ./tests/bench
-	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench
-	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 5x ./tests/bench
-	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff
+	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 500x -timeout 1h ./tests/bench | tee bin/bench.txt
+	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench | tee -a bin/bench.txt
+	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 3x ./tests/bench | tee -a bin/bench.txt
+	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff | tee -a bin/bench.txt
+	$(GO) run ./tests/bench/chart <bin/bench.txt >docs/performance.svg
 
-soak: build fuzz ## the long cases at full size, with the race detector in the daemon
+build-race: build
 	@scripts/setup demo test
-	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/seamwall ./tests/probe
-	$(call ROOT_TEST,SEAMWALL_SOAK=1 SEAMWALL_TEST_BIN=$(CURDIR)/bin/race) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/runtimes
+	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/seamwall
+	cp bin/probe bin/race/
+
+soak: build-race fuzz ## the long cases at full size, with the race detector in the daemon
+	$(call ROOT_TEST,SEAMWALL_SOAK=1 $(RACE)) -v -timeout 2h ./tests/soak
+	$(GO) run ./vmtests -full -timeout 2h ./tests/soak
+	$(call ROOT_TEST,SEAMWALL_SOAK=1 $(RACE)) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/credentials ./tests/runtimes
 	$(GO) run ./vmtests -timeout 2h -earlier $(EARLIER) ./tests/egress ./pkg/internal/egress ./tests/commands
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff

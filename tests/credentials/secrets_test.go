@@ -41,6 +41,13 @@ func TestRunHidesTheSecretThroughARotation(t *testing.T) {
 	}
 }
 
+func TestATokenIsNoFinding(t *testing.T) {
+	task := h.Shared.Task(t, specOf(h.NewUpstream(t), "", "GET /"), "--env", "OTHER_API_KEY=real")
+	if found := h.Shared.Call(t, "inspect", task.ID).Want(t, 1, "$OTHER_API_KEY"); strings.Contains(found.Stdout, "$API_KEY") {
+		t.Error(found)
+	}
+}
+
 func TestATaskCannotSwapTheSecret(t *testing.T) {
 	u, work := h.NewUpstream(t), h.Folder(t)
 	h.Must(t, os.Rename(filepath.Dir(u.SecretFile), work+"/keys"))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -239,6 +240,21 @@ func FuzzJudge(f *testing.F) {
 		if !strings.Contains(request, token) && !strings.Contains(strings.ToLower(request), "basic") || !strings.HasPrefix(x.path, "/v1/") || strings.Contains(x.path, "/../") ||
 			query.Has("key") || query.Has("_method") || r.Header.Get("Authorization")+r.Header.Get("X-Api-Key")+r.Header.Get("X_api_key")+r.Header.Get("Cookie") != "" {
 			t.Fatalf("%q passed as %q ? %q with %v", request, x.path, x.query, r.Header)
+		}
+	})
+}
+
+// An upstream may echo a task's text into these headers.
+func FuzzAnswerHeader(f *testing.F) {
+	f.Add("//a.test/x?y", "<https://a.test:443/>; rel=next, <b", secret)
+	upstream, _ := url.Parse("https://a.test/v1/")
+	x := &exchange{route: &route{Credential: credential("https://a.test", "")}}
+	f.Fuzz(func(t *testing.T, location, link, other string) {
+		out := httptest.NewRecorder()
+		maps.Copy(out.Header(), http.Header{"Location": {location}, "Link": {link}, "Other": {other + secret}})
+		x.leadBack(out.Header(), upstream, "gateway")
+		if newMasker(out, []string{secret}).WriteHeader(http.StatusFound); strings.Contains(fmt.Sprint(out.Header()), secret) {
+			t.Fatal(out.Header())
 		}
 	})
 }

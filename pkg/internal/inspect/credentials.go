@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/risk"
 )
@@ -90,10 +91,11 @@ var (
 )
 
 func (in *inspector) variables(p *process) {
+	tokens := gateway.Variables(in.Record.Policy.Spec.Credentials, in.Record.Gateway) // which are of no use elsewhere
 	for _, name := range slices.Sorted(maps.Keys(p.environment)) {
 		severity, what := event.Medium, "a secret"
 		switch {
-		case !variableName.MatchString(name) || fileVariables[name] != "":
+		case !variableName.MatchString(name) || fileVariables[name] != "" || p.environment[name] == tokens[name]:
 			continue
 		case urlWithLogin.MatchString(p.environment[name]):
 			what = "a URL with a password"
@@ -102,6 +104,6 @@ func (in *inspector) variables(p *process) {
 		case cloudVariable.MatchString(name):
 			severity, what = event.High, "a key to an account"
 		}
-		in.add(severity, event.CheckCredential, "$"+name, "its environment has "+what, "unset it, or use one that can do less")
+		in.add(severity, event.CheckCredential, "$"+name, "its environment has "+what, "unset it, and lend it through the policy's credentials")
 	}
 }

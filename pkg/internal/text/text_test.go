@@ -4,6 +4,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"unicode"
+	"unicode/utf8"
 )
 
 func TestEscape(t *testing.T) {
@@ -27,4 +29,15 @@ func TestShellWordSurvivesAShell(t *testing.T) {
 			t.Errorf("%q, as %s, came back as %q: %v", word, quoted, got, err)
 		}
 	}
+}
+
+func FuzzEscape(f *testing.F) {
+	f.Add("a\x1b[2J\u202e\xff'")
+	f.Fuzz(func(t *testing.T, s string) {
+		for _, shown := range []string{Escape(s), Clip(s, 3), ShellWord(s)} {
+			if !utf8.ValidString(shown) || strings.ContainsFunc(shown, func(r rune) bool { return !unicode.IsPrint(r) }) {
+				t.Fatalf("%q is shown as %q", s, shown)
+			}
+		}
+	})
 }
