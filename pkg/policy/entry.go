@@ -48,11 +48,12 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 
 func (e *Entry) String() string {
 	list := "allow"
-	if e.Upstream {
+	switch {
+	case e.Upstream:
 		list = "credentials"
-	} else if e.Deny {
+	case e.Deny:
 		list = "deny"
-	} else if e.Proxy {
+	case e.Proxy:
 		list = "proxies"
 	}
 	return fmt.Sprintf("%s[%d] (%s)", list, e.rule, e.To)

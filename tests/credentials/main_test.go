@@ -61,8 +61,9 @@ func newCaller(t *testing.T, spec string) caller {
 	t.Helper()
 	c := caller{Task: h.Shared.Task(t, spec)}
 	printed := h.Shared.Call(t, "attach", "--task", c.ID, "--policy", h.PolicyFile(t, spec)).Want(t, 0, "API_KEY=").Stdout
+	_, variables, _ := strings.Cut(printed, "API_KEY=")
 	var base string
-	_, err := fmt.Sscanf(printed[strings.Index(printed, "API_KEY="):], "API_KEY=%s\nAPI_URL=%s", &c.token, &base)
+	_, err := fmt.Sscanf(variables, "%s\nAPI_URL=%s", &c.token, &base)
 	h.Must(t, err)
 	c.base, err = url.Parse(base)
 	h.Must(t, err)
