@@ -95,10 +95,10 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 bench: SHELL := bash -o pipefail
 bench: build ## what enforcement costs, beside what people use instead; it redraws the manual's chart
 	@scripts/setup demo test bench
-	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 500x -timeout 1h ./tests/bench | tee bin/bench.txt
+	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 300x -timeout 1h ./tests/bench | tee bin/bench.txt
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench | tee -a bin/bench.txt
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 3x ./tests/bench | tee -a bin/bench.txt
-	$(GO) run ./vmtests -kernels 6.12 -full -timeout 1h -bench . ./tests/handoff | tee -a bin/bench.txt
+	$(GO) run ./vmtests -kernels 6.12 -timeout 1h -bench . ./tests/handoff | tee -a bin/bench.txt
 	$(GO) run ./tests/bench/chart <bin/bench.txt >docs/performance.svg
 
 build-race: build

@@ -122,10 +122,10 @@ func startFapolicyd(b *testing.B, dir string) {
 func BenchmarkCost(b *testing.B) {
 	dirs := map[string]string{"ext4": mount(b, "ext4"), "tmpfs": h.Folder(b)}
 	for _, dir := range dirs {
-		writeArchive(b, dir+"/files.tar", h.Size(500, 20000, 20000))
+		writeArchive(b, dir+"/files.tar", h.Size(2000, 20000, 20000))
 		root(b, dir, copyTools)
 	}
-	marks, rounds := h.Size(10000, 1000000, 1000000), h.Size(1, 2, 2)
+	marks, rounds := h.Size(100000, 1000000, 1000000), h.Size(1, 2, 2)
 	mark(b, dirs["ext4"], marks/10)
 	mark(b, dirs["ext4"], marks-marks/10)
 	guarded := measure(b, dirs, true, rounds)
