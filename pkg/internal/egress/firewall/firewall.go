@@ -57,6 +57,7 @@ type Firewall struct {
 	sets    map[bool]*nftables.Set // by Audit
 	rules   map[*nftables.Chain]int
 	compat  bool // the kernel lacks CONFIG_NFT_QUEUE, so use the xtables target
+	mended  bool // a change found the table damaged, and Repair has yet to say so
 }
 
 // Install replaces the named table, in one transaction.
@@ -124,13 +125,14 @@ func (f *Firewall) Set(m Member) error {
 	if old == m {
 		return nil
 	}
+	inUse := len(f.members) > 0
 	f.members[m.Cgroup] = m
 	if had {
 		if err := f.conn.SetDeleteElements(f.sets[old.Audit], []nftables.SetElement{{Key: old.element().Key}}); err != nil {
 			return err
 		}
 	}
-	return f.commit(f.conn.SetAddElements(f.sets[m.Audit], []nftables.SetElement{m.element()}))
+	return f.commit(f.conn.SetAddElements(f.sets[m.Audit], []nftables.SetElement{m.element()}), inUse)
 }
 
 // Delete removes a member, unless its cgroup is another task's by now.
@@ -142,26 +144,30 @@ func (f *Firewall) Delete(gone Member) error {
 		return nil
 	}
 	delete(f.members, m.Cgroup)
-	return f.commit(f.conn.SetDeleteElements(f.sets[m.Audit], []nftables.SetElement{{Key: m.element().Key}}))
+	return f.commit(f.conn.SetDeleteElements(f.sets[m.Audit], []nftables.SetElement{{Key: m.element().Key}}), true)
 }
 
 // commit applies a change. If someone has removed what it applies to, it builds
-// the table again instead.
-func (f *Firewall) commit(err error) error {
+// the table again instead. That was a gap only if the table was in use.
+func (f *Firewall) commit(err error, inUse bool) error {
 	if err == nil && f.conn.Flush() == nil {
 		return nil
 	}
+	f.mended = f.mended || inUse
 	return errors.Join(f.reconnect(), f.build())
 }
 
-// Repair puts the table back if its rules are gone, and reports whether they were.
+// Repair puts the table back if its rules are gone, and reports whether they
+// have been at any time since the last call.
 func (f *Firewall) Repair() (bool, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	mended := f.mended
+	f.mended = false
 	for chain, want := range f.rules {
 		if rules, err := f.conn.GetRules(f.table, chain); err != nil || len(rules) != want {
 			return true, errors.Join(f.reconnect(), f.build())
 		}
 	}
-	return false, nil
+	return mended, nil
 }

@@ -1,0 +1,53 @@
+package firewall
+
+import (
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAFlushIsReportedWhoeverMendsIt(t *testing.T) {
+	first, second := Member{Cgroup: 1 << 40, Task: 1}, Member{Cgroup: 1<<40 + 1, Task: 2}
+	for name, c := range map[string]struct {
+		members []Member
+		change  func(*Firewall) error
+		gap     bool
+	}{
+		"the repair":          {[]Member{first}, func(*Firewall) error { return nil }, true},
+		"a task that starts":  {[]Member{first}, func(f *Firewall) error { return f.Set(second) }, true},
+		"a task that ends":    {[]Member{first, second}, func(f *Firewall) error { return f.Delete(second) }, true},
+		"the only task, late": {nil, func(f *Firewall) error { return f.Set(first) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runtime.LockOSThread() // and never unlocked, so the thread and its namespace end with the test
+			must(t, unix.Unshare(unix.CLONE_NEWNET))
+			ns, err := os.Open("/proc/thread-self/ns/net")
+			must(t, err)
+			defer func() { must(t, ns.Close()) }()
+			f, err := Install(Options{Name: "test", Netns: int(ns.Fd()), Queue: 1, SteerMark: 1, OverShare: 1}, c.members)
+			must(t, err)
+			defer func() { must(t, f.Close()) }()
+
+			other, err := nftables.New(nftables.WithNetNSFd(f.Netns))
+			must(t, err)
+			other.DelTable(f.table)
+			must(t, other.Flush())
+			must(t, c.change(f))
+			for _, want := range []bool{c.gap, false} {
+				if got, err := f.Repair(); got != want || err != nil {
+					t.Errorf("Repair() = %v, %v; want %v", got, err, want)
+				}
+			}
+		})
+	}
+}
