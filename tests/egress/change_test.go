@@ -117,6 +117,27 @@ func TestKilledDaemonLeavesTasksEnforced(t *testing.T) {
 	wantPrinted(t, task, "refused", "["+f.Other+"]:80 (5 times)")
 }
 
+// The dead daemon's table goes on feeding the queue while the next one sets that up.
+func TestKilledDaemonComesBackUnderAFlood(t *testing.T) {
+	f, task := bed.V4, allow(t, "ok.test")
+	flooding := dial(t, allow(t, "ok.test"), "udp", at(f.Resolver, 53))
+	wire, err := question("other.test", dns.TypeA).Pack()
+	h.Must(t, err)
+	var stop atomic.Bool
+	var flood sync.WaitGroup
+	defer func() { stop.Store(true); flood.Wait() }()
+	flood.Go(func() {
+		for i := 0; i < 10_000_000 && !stop.Load(); i++ {
+			_, _ = flooding.Write(wire)
+		}
+	})
+	for range h.Size(1, 4, 30) {
+		h.Shared.Kill(t)
+		h.Shared.Start(t)
+		resolve(t, task, f, "ok.test")
+	}
+}
+
 func TestFlushedFirewallLetsNothingOut(t *testing.T) {
 	f := bed.V4
 	task := allow(t, "ok.test")

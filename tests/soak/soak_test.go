@@ -64,12 +64,17 @@ func TestSoak(t *testing.T) {
 		t.Fatal("the guest does not guard files")
 	}
 
+	t.Cleanup(func() {
+		if t.Failed() && len(s.rounds) > 0 {
+			t.Logf("the last round was %d, %s, of seed %d", len(s.rounds), s.now().fault, seed)
+		}
+	})
 	for _, name := range s.plan() {
 		if s.play(name); far.Saw(forbidden) || far.SawTo(bed.V4.Other, 0) || far.SawTo(bed.V6.Other, 0) || !far.Saw(permitted) {
 			t.Error("a denied byte arrived, or the control did not")
 		}
 		if far.Forget(); t.Failed() {
-			t.Fatalf("in round %d, %s, of seed %d", len(s.rounds), name, seed)
+			t.FailNow()
 		}
 	}
 	for _, w := range s.workers {

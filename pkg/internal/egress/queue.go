@@ -6,20 +6,21 @@ import (
 
 	"github.com/florianl/go-nfqueue/v2"
 	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
 )
 
-// startQueue binds the first free queue from a number upward, and returns it.
+// startQueue binds the first queue that it can from a number upward, and returns it.
+//
+// Another program may have a queue. An earlier daemon's table may still feed one, and
+// then a packet can come in place of an answer to the setup, which fails it.
 func (s *site) startQueue(first uint16) (number uint16, err error) {
 	for number = first; ; number++ {
 		if err = s.bindQueue(number); err == nil {
 			return number, nil
 		}
-		// The kernel says EPERM for a queue that another program has.
-		if !errors.Is(err, unix.EPERM) || number == first+16 {
+		if number == first+16 {
 			return 0, fmt.Errorf("bind a netfilter queue (the kernel needs CONFIG_NETFILTER_NETLINK_QUEUE): %w", err)
 		}
 	}
