@@ -19,7 +19,7 @@ HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOu
 ONE_KERNEL := GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit|LimitsAndFaults|PauseLifts|MarksOutlastCaches|ShareAFolder|TestScripts
 GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
-GUESTS := handoff-6.1 install handoff-7.3 others egress-interface egress-cgroup handoff-without-lsm runtimes
+GUESTS := handoff-6.1 install handoff-7.3 others egress-interface egress-cgroup handoff-without-lsm runtimes upgrade
 RACE := SEAMWALL_TEST_BIN=$(CURDIR)/bin/race
 FUZZTIME ?= 30s
 # The first release, whose store and pinned maps every later one must take over.
@@ -69,6 +69,11 @@ guest-egress-%:
 
 guest-runtimes:
 	$(GUEST) 6.1 ./tests/runtimes
+
+# A shallow clone or a tarball has no earlier release to build.
+guest-upgrade:
+	if git cat-file -e $(EARLIER); then $(GO) run ./vmtests -kernels 6.12 -at cgroup -earlier $(EARLIER) -run TestUpgrade ./tests/egress ./tests/handoff; \
+	else echo "NOT TESTED: an upgrade from $(EARLIER), which this checkout lacks"; fi
 
 guest-install:
 	rm -rf bin/packages

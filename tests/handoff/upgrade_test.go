@@ -4,11 +4,14 @@ package handoff
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/client"
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
@@ -22,11 +25,15 @@ func TestUpgradeKeepsMarksAndTasks(t *testing.T) {
 	ended := daemon.Run(t, dir, "sh", "-c", plant("old"))
 	ended.Path = h.Public + "/seamwall-earlier" // which starts its own daemon
 	ended.Finish(t).Want(t, 0, "started the daemon")
-	daemon.Run(t, dir, "true").Finish(t).Want(t, 0, "the daemon is from an earlier release")
+	status, err := daemon.Status(t.Context())
+	h.Must(t, err)
+	guardsSockets := slices.ContainsFunc(status.Features, func(f client.Feature) bool { return f.Name == client.FeatureSockets })
+	if said := daemon.Run(t, dir, "true").Finish(t).Want(t, 0).Stderr; strings.Contains(said, "the daemon is from an earlier release") == guardsSockets {
+		t.Errorf("the earlier daemon guards sockets: %v; but run said:\n%s", guardsSockets, said)
+	}
 	running := begin(t, daemon, dir)
 
-	status, err := daemon.Status(t.Context())
-	h.Must(t, err, unix.Kill(status.PID, unix.SIGKILL))
+	h.Must(t, unix.Kill(status.PID, unix.SIGKILL))
 	wantRefused(t, dir, "./old") // its event waits in the ring
 	daemon.Start(t)
 	ended.WantEvent(t, "handoff denied exec "+dir+"/old")
