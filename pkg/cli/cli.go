@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/onnode"
-	"github.com/seamwall/seamwall/pkg/internal/probe"
-	"github.com/seamwall/seamwall/pkg/internal/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/assure/probe"
+	"github.com/seamwall/seamwall/pkg/internal/assure/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 )
 
 // completeCommand is what the shells call. The library's way is a last flag, which `run` would pass on and run.

@@ -11,11 +11,11 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/internal/config"
 	"github.com/seamwall/seamwall/pkg/internal/daemon"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/handoff"
-	"github.com/seamwall/seamwall/pkg/internal/onnode"
+	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/seamwall/seamwall/pkg/internal/convert"
-	"github.com/seamwall/seamwall/pkg/internal/draft"
-	"github.com/seamwall/seamwall/pkg/internal/preset"
-	"github.com/seamwall/seamwall/pkg/internal/project"
-	"github.com/seamwall/seamwall/pkg/internal/risk"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/convert"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/draft"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/preset"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/project"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/risk"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )

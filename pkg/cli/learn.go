@@ -11,10 +11,10 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
-	"github.com/seamwall/seamwall/pkg/internal/draft"
-	"github.com/seamwall/seamwall/pkg/internal/eventfile"
-	"github.com/seamwall/seamwall/pkg/internal/learn"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/draft"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/learn"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventfile"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/daemon"
-	"github.com/seamwall/seamwall/pkg/internal/eventlog"
-	"github.com/seamwall/seamwall/pkg/internal/evidence"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/events/evidence"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 

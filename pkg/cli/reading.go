@@ -12,7 +12,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 

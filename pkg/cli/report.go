@@ -9,8 +9,8 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/eventlog"
-	"github.com/seamwall/seamwall/pkg/internal/report"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/events/report"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/seamwall/seamwall/pkg/internal/evidence"
+	"github.com/seamwall/seamwall/pkg/internal/events/evidence"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 

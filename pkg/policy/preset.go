@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/seamwall/seamwall/pkg/internal/preset"
+	"github.com/seamwall/seamwall/pkg/internal/authoring/preset"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/policies"
 )

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/eventlog"
-	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 )
 
 // logAlone logs an event or, if a daemon holds the log and is stuck, leaves it for that one or the next.

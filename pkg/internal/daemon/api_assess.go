@@ -10,7 +10,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/inspect"
+	"github.com/seamwall/seamwall/pkg/internal/assure/inspect"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )

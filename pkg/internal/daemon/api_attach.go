@@ -7,7 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 )
 
 func parseEventQuery(values url.Values) (client.EventQuery, error) {

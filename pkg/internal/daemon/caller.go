@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/internal/config"
-	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 	"github.com/seamwall/seamwall/pkg/internal/version"
 )

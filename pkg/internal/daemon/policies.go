@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/policydir"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/policydir"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
 func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {

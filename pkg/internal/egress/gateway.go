@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/network"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/egress/sniff"
+	"github.com/seamwall/seamwall/pkg/internal/egress/hello"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
 // hellos reassembles a task's connections that have yet to give their names.
 type hellos struct {
 	mu    sync.Mutex
-	byKey map[helloKey]*hello
+	byKey map[helloKey]*opening
 	bytes int
 }
 
@@ -26,7 +26,7 @@ type helloKey struct {
 }
 
 // cost is roughly what a hello takes.
-func (h *hello) cost() int { return 512 + len(h.held) + h.kept.bytes }
+func (h *opening) cost() int { return 512 + len(h.held) + h.kept.bytes }
 
 // take handles a steered segment, and reports whether the daemon has taken it over.
 func (hs *hellos) take(g *Guard, q queued) bool {
@@ -39,7 +39,7 @@ func (hs *hellos) take(g *Guard, q queued) bool {
 	if entry.Judged && (audit || int32(q.Seq-entry.EndSeq) >= 0) {
 		// A link dropped it just before the approval. Sending it spares the task a timeout.
 		if q.site == nil && !audit && g.pay(len(q.Payload)) == "" {
-			(&hello{entry: entry, lookedUp: now}).send(q, piece{int64(q.Seq - entry.FirstSeq), q.Payload}, firstSegment)
+			(&opening{entry: entry, lookedUp: now}).send(q, piece{int64(q.Seq - entry.FirstSeq), q.Payload}, firstSegment)
 		}
 		return false
 	}
@@ -52,7 +52,7 @@ func (hs *hellos) take(g *Guard, q queued) bool {
 	key := helloKey{q.From, q.To, entry.Cookie, entry.FirstSeq}
 	h, known := hs.byKey[key]
 	if !known {
-		h = &hello{guard: g}
+		h = &opening{guard: g}
 	}
 	h.entry, h.last, h.lookedUp = entry, q, now
 	h.last.Payload, h.last.Timestamps = nil, nil
@@ -65,13 +65,13 @@ func (hs *hellos) take(g *Guard, q queued) bool {
 	return !audit
 }
 
-func (h *hello) resetAndDrop() (keep bool) {
+func (h *opening) resetAndDrop() (keep bool) {
 	h.reset()
 	return false
 }
 
 // receive reports whether the hello must be kept.
-func (h *hello) receive(q queued, overQuota bool) (keep bool) {
+func (h *opening) receive(q queued, overQuota bool) (keep bool) {
 	at, next := h.offset(q.Seq), h.judged+int64(len(h.held))
 	if at < h.judged && !h.audited() && !h.resend(q) {
 		return h.resetAndDrop()
@@ -89,27 +89,27 @@ func (h *hello) receive(q queued, overQuota bool) (keep bool) {
 	if at <= next && at+int64(len(q.Payload)) > next {
 		h.held = append(h.held, q.Payload[next-at:]...)
 	}
-	if h.segments++; h.proxy == nil && len(h.held) > 0 && h.entry.Checks&kernel.CheckProxy != 0 && (!sniff.IsTLS(h.held) || h.entry.Checks&kernel.CheckTLS == 0) {
+	if h.segments++; h.proxy == nil && len(h.held) > 0 && h.entry.Checks&kernel.CheckProxy != 0 && (!hello.IsTLS(h.held) || h.entry.Checks&kernel.CheckTLS == 0) {
 		h.proxy = new(proxied)
 	}
 	return h.advance(q)
 }
 
 // change calls f, which says whether a hello is kept, and counts what it then takes.
-func (hs *hellos) change(key helloKey, h *hello, f func() (keep bool)) {
+func (hs *hellos) change(key helloKey, h *opening, f func() (keep bool)) {
 	if hs.byKey[key] != nil {
 		hs.bytes -= h.cost()
 		delete(hs.byKey, key)
 	}
 	if f() {
 		if hs.byKey == nil {
-			hs.byKey = map[helloKey]*hello{}
+			hs.byKey = map[helloKey]*opening{}
 		}
 		hs.byKey[key], hs.bytes = h, hs.bytes+h.cost()
 	}
 }
 
-func (hs *hellos) each(f func(*hello) (keep bool)) {
+func (hs *hellos) each(f func(*opening) (keep bool)) {
 	for _, key := range slices.Collect(maps.Keys(hs.byKey)) {
 		h := hs.byKey[key]
 		hs.change(key, h, func() bool { return f(h) })
@@ -118,7 +118,7 @@ func (hs *hellos) each(f func(*hello) (keep bool)) {
 
 // sweep drops the hellos that the kernel is done with, and those past their time.
 func (hs *hellos) sweep() {
-	hs.each(func(h *hello) bool {
+	hs.each(func(h *opening) bool {
 		entry, steered := h.guard.engine.kernel.Hello(h.guard.key, h.last.site == nil, h.last.From, h.last.To)
 		switch {
 		case !steered || entry.Cookie != h.entry.Cookie || entry.FirstSeq != h.entry.FirstSeq:
@@ -145,7 +145,7 @@ func (hs *hellos) expire() {
 func (hs *hellos) review() {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	hs.each(func(h *hello) bool {
+	hs.each(func(h *opening) bool {
 		if h.proxy == nil || h.released || h.proxy.target.Host == "" || h.guard.current.Load().checkTarget(h.proxy.target).Allowed {
 			return true
 		}

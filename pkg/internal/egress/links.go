@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 

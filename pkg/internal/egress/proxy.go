@@ -6,16 +6,16 @@ import (
 	"net/netip"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
-	"github.com/seamwall/seamwall/pkg/internal/egress/sniff"
+	"github.com/seamwall/seamwall/pkg/internal/egress/hello"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // proxied is what a connection has asked of a proxy.
 type proxied struct {
-	reader sniff.ProxyReader
-	target sniff.Target // of the latest request
+	reader hello.ProxyReader
+	target hello.Target // of the latest request
 }
 
 // throughProxy describes a destination that a proxy was asked for.
@@ -36,7 +36,7 @@ func canonicalHost(host string) string {
 }
 
 // checkTarget judges what a proxy is asked for. The proxy resolves names itself, so each counts as public.
-func (r *rules) checkTarget(t sniff.Target) policy.Decision {
+func (r *rules) checkTarget(t hello.Target) policy.Decision {
 	flow := policy.Flow{Name: canonicalHost(t.Host), Port: t.Port, Protocol: policy.TCP}
 	if addr, err := netip.ParseAddr(flow.Name); err == nil {
 		flow.Name, flow.Addr = "", addr
@@ -51,16 +51,16 @@ func (r *rules) checkTarget(t sniff.Target) policy.Decision {
 }
 
 // advanceProxy judges the next part of what is held.
-func (h *hello) advanceProxy(q queued) (keep, wait bool) {
+func (h *opening) advanceProxy(q queued) (keep, wait bool) {
 	p, g := h.proxy, h.guard
 	reader := p.reader // so that a part that cannot be paid for yet is read again
 	part, err := reader.Next(h.held)
-	if errors.Is(err, sniff.ErrIncomplete) {
+	if errors.Is(err, hello.ErrIncomplete) {
 		return h.awaitMore(q)
 	} else if err != nil {
 		return h.refuse(p.target.Host, event.ReasonNoName), true
 	}
-	if part.Kind == sniff.Request || part.Kind == sniff.Connect {
+	if part.Kind == hello.Request || part.Kind == hello.Connect {
 		p.target = part.Target
 	}
 	r := g.current.Load()
@@ -68,7 +68,7 @@ func (h *hello) advanceProxy(q queued) (keep, wait bool) {
 	if name, reason := p.judge(r, part, d); reason != "" {
 		return h.refuse(name, reason), true
 	}
-	ends := part.Kind == sniff.TunnelTLS || part.Kind == sniff.TunnelOther
+	ends := part.Kind == hello.TunnelTLS || part.Kind == hello.TunnelOther
 	if ends {
 		part.Size = len(h.held)
 	}
@@ -83,10 +83,10 @@ func (h *hello) advanceProxy(q queued) (keep, wait bool) {
 		reason = h.releaseTunnel(part)
 	case !h.entry.Begun && g.engine.kernel.Begin(h.entry) != nil:
 		reason = event.ReasonUnchecked
-	case part.Kind != sniff.Connect: // a tunnel is counted by the kernel
+	case part.Kind != hello.Connect: // a tunnel is counted by the kernel
 		e := event.Event{Kind: event.KindEgress, Verdict: event.Allowed, Reason: d.Reason}
 		e.Destination, e.Detail = throughProxy(canonicalHost(p.target.Host), p.target.Port, h.entry.Asked.Addr())
-		if part.Kind != sniff.Body && part.Kind != sniff.Framing {
+		if part.Kind != hello.Body && part.Kind != hello.Framing {
 			e.Process = g.engine.kernel.Owner(h.entry.Cookie)
 			g.report(e)
 		}
@@ -97,30 +97,30 @@ func (h *hello) advanceProxy(q queued) (keep, wait bool) {
 	if reason != "" {
 		return h.refuse(p.target.Host, reason), true
 	}
-	h.pass(q, part.Size, part.Kind != sniff.Body)
+	h.pass(q, part.Size, part.Kind != hello.Body)
 	return !ends || !h.audited(), false
 }
 
 // judge returns why a part is refused, and under which name, or "".
-func (p *proxied) judge(r *rules, part sniff.Part, d policy.Decision) (string, event.Reason) {
+func (p *proxied) judge(r *rules, part hello.Part, d policy.Decision) (string, event.Reason) {
 	checked := d.TLS || d.HTTP
 	switch host := p.target.Host; {
 	case !d.Allowed:
 		return host, d.Reason
-	case part.Kind == sniff.TunnelOther && checked, part.Kind == sniff.TunnelTLS && checked && (!d.TLS || part.Name == ""),
-		part.Kind == sniff.TunnelRequest && checked && !d.HTTP, part.Kind == sniff.Request && checked && part.Secure != d.TLS && d.TLS != d.HTTP:
+	case part.Kind == hello.TunnelOther && checked, part.Kind == hello.TunnelTLS && checked && (!d.TLS || part.Name == ""),
+		part.Kind == hello.TunnelRequest && checked && !d.HTTP, part.Kind == hello.Request && checked && part.Secure != d.TLS && d.TLS != d.HTTP:
 		return host, event.ReasonNoName
 	// If the proxy has refused the tunnel, it may serve such a request by its Host.
-	case part.Kind != sniff.TunnelRequest && (part.Kind != sniff.TunnelTLS || !checked), canonicalHost(part.Name) == canonicalHost(host):
+	case part.Kind != hello.TunnelRequest && (part.Kind != hello.TunnelTLS || !checked), canonicalHost(part.Name) == canonicalHost(host):
 		return "", ""
-	case r.checkTarget(sniff.Target{Host: part.Name, Port: p.target.Port}).Allowed:
+	case r.checkTarget(hello.Target{Host: part.Name, Port: p.target.Port}).Allowed:
 		return part.Name, event.ReasonNotResolved
 	}
 	return part.Name, event.ReasonNameNotAllowed
 }
 
 // releaseTunnel gives the tunnel to the kernel under its target's name, by which a new policy judges it again.
-func (h *hello) releaseTunnel(part sniff.Part) event.Reason {
+func (h *opening) releaseTunnel(part hello.Part) event.Reason {
 	g, target := h.guard, h.proxy.target
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -137,7 +137,7 @@ func (h *hello) releaseTunnel(part sniff.Part) event.Reason {
 	if _, err := r.tableOf(n, approval.Name); err != nil {
 		return event.ReasonQuota
 	}
-	if part.Kind == sniff.TunnelTLS && canonicalHost(part.Name) == n.text {
+	if part.Kind == hello.TunnelTLS && canonicalHost(part.Name) == n.text {
 		approval.Check |= kernel.CheckTLS
 	}
 	return h.release(r, approval)

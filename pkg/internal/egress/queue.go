@@ -7,8 +7,8 @@ import (
 	"github.com/florianl/go-nfqueue/v2"
 	"github.com/mdlayher/netlink"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 )
 
 // startQueue binds the first queue that it can from a number upward, and returns it.

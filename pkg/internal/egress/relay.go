@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/egress/answerer"
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/answerer"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 )
 
 // startRelays listens on loopback for what BPF redirects there: DNS over TCP, and the credential gateway.

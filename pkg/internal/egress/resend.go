@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 )
 
 // Segment sizes for the daemon's copies. The first fits any IPv6 path; the
@@ -40,12 +40,12 @@ func (k *kept) add(p piece) {
 	}
 }
 
-func (h *hello) seq(offset int64) uint32 { return h.entry.FirstSeq + uint32(offset) }
+func (h *opening) seq(offset int64) uint32 { return h.entry.FirstSeq + uint32(offset) }
 
-func (h *hello) offset(seq uint32) int64 { return h.judged + int64(int32(seq-h.seq(h.judged))) }
+func (h *opening) offset(seq uint32) int64 { return h.judged + int64(int32(seq-h.seq(h.judged))) }
 
 // pass sends the first of the held bytes on.
-func (h *hello) pass(q queued, size int, keep bool) {
+func (h *opening) pass(q queued, size int, keep bool) {
 	p := piece{h.judged, h.held[:size]}
 	h.judged, h.held, h.segments, h.since = p.end(), h.held[size:], 0, time.Now()
 	if h.heard = q.Ack; len(h.held) == 0 {
@@ -64,7 +64,7 @@ func (h *hello) pass(q queued, size int, keep bool) {
 // of a piece was never acknowledged by the daemon, so if any of the piece is lost
 // the task sends that again, and then the whole piece goes again. It reports
 // whether it could.
-func (h *hello) resend(q queued) bool {
+func (h *opening) resend(q queued) bool {
 	start := h.offset(q.Seq)
 	from, to := start, min(start+int64(len(q.Payload)), h.judged)
 	if from < h.kept.floor {
@@ -87,13 +87,13 @@ func (h *hello) resend(q queued) bool {
 }
 
 // sendAgain is for a body, whose bytes may be new each time, and so are paid for again.
-func (h *hello) sendAgain(q queued, p piece) {
+func (h *opening) sendAgain(q queued, p piece) {
 	if h.guard.pay(len(p.bytes)) == "" {
 		h.send(q, p, retrySegment)
 	}
 }
 
-func (h *hello) send(q queued, judged piece, segment int) {
+func (h *opening) send(q queued, judged piece, segment int) {
 	p := q.Packet
 	p.Seq = h.seq(judged.at)
 	for rest := judged.bytes; len(rest) > 0 && h.isCurrent(); p.Seq += uint32(len(p.Payload)) {
@@ -109,7 +109,7 @@ func (h *hello) send(q queued, judged piece, segment int) {
 }
 
 // reset ends the connection at both ends. One that misses its reset times out, with nothing sent.
-func (h *hello) reset() {
+func (h *opening) reset() {
 	toTask := h.last.Reply()
 	toTask.Flags = packet.RST
 	h.last.toPeer(packet.Packet{From: h.last.From, To: h.last.To, Protocol: h.last.Protocol, Seq: h.seq(h.judged), Flags: packet.RST})

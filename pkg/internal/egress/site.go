@@ -9,11 +9,11 @@ import (
 
 	"github.com/florianl/go-nfqueue/v2"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
-	"github.com/seamwall/seamwall/pkg/internal/egress/sockdiag"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/sockdiag"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/network"
 )
 
 // A site is a network namespace in which the daemon serves tasks' sockets: it

@@ -9,7 +9,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/packet"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 )
 
 // A fate is what becomes of a queued packet. One that is never given any stays refused.

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 )
 
 // An approval is content that may run at a path, whoever writes it there again.

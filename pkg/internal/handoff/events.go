@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 )
 
 func (g *Guard) report(a kernel.Attempt) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
-	"github.com/seamwall/seamwall/pkg/internal/handoff/config"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 )
 
 // A subject is a file under examination. Its mark is read before its content, so
@@ -25,7 +25,7 @@ type subject struct {
 	mark  kernel.Mark
 	match catalogue.Match
 
-	content []byte // nil until it is read; at most a byte over config.MaxSize
+	content []byte // nil until it is read; at most a byte over formats.MaxSize
 }
 
 // examine takes the kind of config that a consumer read the file as, or 0.
@@ -51,7 +51,7 @@ func (g *Guard) match(file string, kind uint32) catalogue.Match {
 
 func (s *subject) read() (err error) {
 	if s.content == nil && s.Is(unix.S_IFREG) {
-		s.content, err = s.Read(config.MaxSize + 1)
+		s.content, err = s.Read(formats.MaxSize + 1)
 	}
 	return err
 }
@@ -91,7 +91,7 @@ func exists(file string) bool {
 }
 
 // whole reports whether content is all of the file.
-func (s *subject) whole() bool { return s.content != nil && len(s.content) <= config.MaxSize }
+func (s *subject) whole() bool { return s.content != nil && len(s.content) <= formats.MaxSize }
 
 // digest is that of the content which was judged and shown, if it has been read.
 // It returns "" for a file over the limit, and for a pipe or a socket.
@@ -127,7 +127,7 @@ func (s *subject) digest(limit int64) (string, error) {
 
 // A verdict is what a config has gained, or why that cannot be told.
 type verdict struct {
-	gained  []config.Entry
+	gained  []formats.Entry
 	problem string
 	use     kernel.Uses // none if it is harmless
 }
@@ -151,7 +151,7 @@ func (g *Guard) isCertain(s *subject) bool {
 
 // pointsBack reports whether the folder that an entry names has a file that leads
 // back to the config's own, as a submodule's work tree does.
-func pointsBack(s *subject, e config.Entry) bool {
+func pointsBack(s *subject, e formats.Entry) bool {
 	name, here := s.match.Config.Keys.Backlink(e.Key), path.Dir(s.Path)
 	if name == "" || path.IsAbs(e.Value) || path.Clean(e.Value) != e.Value {
 		return false
@@ -180,16 +180,16 @@ func (g *Guard) judge(s *subject) (v verdict, err error) {
 		v.problem = "it is not a regular file"
 	default:
 		entries, fault := c.Format.Entries(s.content, c.Keys)
-		if fault != nil && (g.isCertain(s) || !errors.As(fault, new(*config.SyntaxError))) {
+		if fault != nil && (g.isCertain(s) || !errors.As(fault, new(*formats.SyntaxError))) {
 			v.problem = fault.Error()
 		}
-		if v.gained = config.Gained(entries, nil); len(entries) > 0 && s.hasOneName() {
+		if v.gained = formats.Gained(entries, nil); len(entries) > 0 && s.hasOneName() {
 			baseline, found := g.baselines.Get(s.Path)
 			if known, included := g.includes.Get(nameOf(s.Path)); included && !found { // it may be a copy, in another work tree
 				baseline, _ = g.baselines.Get(known.Path)
 			}
 			before, _ := c.Format.Entries(baseline, c.Keys) // what it could not read is new
-			v.gained = slices.DeleteFunc(config.Gained(entries, before), func(e config.Entry) bool { return pointsBack(s, e) })
+			v.gained = slices.DeleteFunc(formats.Gained(entries, before), func(e formats.Entry) bool { return pointsBack(s, e) })
 		}
 	}
 	if v.problem != "" || len(v.gained) > 0 {

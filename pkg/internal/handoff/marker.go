@@ -3,8 +3,8 @@ package handoff
 import (
 	"time"
 
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/journal"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 )
 

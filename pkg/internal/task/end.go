@@ -7,7 +7,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 )
 
 // end kills the task's processes. If some will not die, it stays enforced.

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/network"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 )
 
 // overlap names a part that two attachments share. It is nested if they have different cgroups, one within the other.

@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 )
 

@@ -8,9 +8,9 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 )
 
 // cgroups lists the task's cgroups, whoever made them.

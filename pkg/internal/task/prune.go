@@ -3,8 +3,8 @@ package task
 import (
 	"errors"
 
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/network"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 )
 

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/egress/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 )
 
 // releaseParts takes the programs off those of a task's cgroups and links that still exist.

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/network"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 )
 
 // repairEvery bounds for how long a link can be without its programs while the daemon runs.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/seamwall/seamwall/pkg/internal/handoff/config"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
@@ -94,8 +94,8 @@ func (b builder) addRule(r rule) error {
 		return fmt.Errorf("unknown use %q (valid: config, startup, script)", r.Use)
 	case r.Use != "config" && (r.Format != "" || len(r.Keys) > 0):
 		return errors.New("format and keys go with use: config")
-	case r.Use == "config" && config.Formats[r.Format] == nil:
-		return fmt.Errorf("unknown format %q (%s)", r.Format, text.Suggest(r.Format, slices.Sorted(maps.Keys(config.Formats))))
+	case r.Use == "config" && formats.ByName[r.Format] == nil:
+		return fmt.Errorf("unknown format %q (%s)", r.Format, text.Suggest(r.Format, slices.Sorted(maps.Keys(formats.ByName))))
 	}
 	for _, path := range r.Paths {
 		pattern, err := parsePattern(path)
@@ -123,7 +123,7 @@ func (b builder) addRule(r rule) error {
 // addConfig adds a rule's keys to a pattern. They go ahead of those that it has, and so can override them.
 func (b builder) addConfig(pattern kernel.Pattern, r rule) error {
 	if b.configs[pattern] == nil {
-		b.configs[pattern] = &Config{Format: config.Formats[r.Format], format: r.Format}
+		b.configs[pattern] = &Config{Format: formats.ByName[r.Format], format: r.Format}
 	}
 	c := b.configs[pattern]
 	keys, err1 := compile(slices.Concat(r.Keys, r.Includes))
@@ -138,9 +138,9 @@ func (b builder) addConfig(pattern kernel.Pattern, r rule) error {
 	return errors.Join(err1, err2)
 }
 
-func compile(keys []key) (compiled config.Keys, err error) {
+func compile(keys []key) (compiled formats.Keys, err error) {
 	for _, k := range keys {
-		c := config.Key{Glob: strings.ToLower(k.Key), Backlink: k.Backlink}
+		c := formats.Key{Glob: strings.ToLower(k.Key), Backlink: k.Backlink}
 		for expression, source := range map[**regexp.Regexp]string{&c.When: k.When, &c.Unless: k.Unless} {
 			if source == "" {
 				continue

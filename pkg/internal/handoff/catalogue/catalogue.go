@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/seamwall/seamwall/pkg/internal/handoff/config"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
@@ -31,13 +31,13 @@ const Reserved kernel.Consumers = 1
 // A Config is a kind of file that is judged by its content.
 type Config struct {
 	Kind   uint32 // changes when the format or the keys do
-	Format *config.Format
-	Keys   config.Keys
+	Format *formats.Format
+	Keys   formats.Keys
 	// Layout names what a folder must hold for a file in it to be this config for
 	// certain. Elsewhere, a file that does not parse is taken for something else.
 	Layout []string
 	// Includes selects the entries whose value is the path of another such file.
-	Includes config.Keys
+	Includes formats.Keys
 	// Packaged says that in a folder of dependencies it is only a script.
 	Packaged bool
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/survey"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 

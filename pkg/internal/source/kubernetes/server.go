@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/seamwall/seamwall/pkg/internal/onnode"
+	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/version"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 )
 
 // A container's variables are fixed before it has a task. This annotation, which is

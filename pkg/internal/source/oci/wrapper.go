@@ -18,7 +18,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 )
 
 // WrapperCommand is the subcommand that calls Wrap.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/seamwall/seamwall/pkg/internal/layout"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
 const cacheDir = "/run/cache"

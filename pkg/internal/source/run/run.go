@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/describe"
-	"github.com/seamwall/seamwall/pkg/internal/gateway"
-	"github.com/seamwall/seamwall/pkg/internal/layout"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
 // maxSiblings keeps within the arguments that bubblewrap takes.

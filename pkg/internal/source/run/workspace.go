@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/internal/handoff/config"
-	"github.com/seamwall/seamwall/pkg/internal/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
 // defaultWorkspace returns the git work tree around dir, with its common folder
@@ -49,8 +49,8 @@ func workTreeOf(gitDir string) string {
 		return ""
 	}
 	defer f.Close()
-	content, _ := f.Read(config.MaxSize) // what cannot be read names none
-	entries, err := config.Formats["git"].Entries(content, config.Keys{{Glob: "core.worktree"}})
+	content, _ := f.Read(formats.MaxSize) // what cannot be read names none
+	entries, err := formats.ByName["git"].Entries(content, formats.Keys{{Glob: "core.worktree"}})
 	if err != nil || len(entries) != 1 {
 		return ""
 	}

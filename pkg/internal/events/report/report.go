@@ -1,0 +1,140 @@
+// Package report sums up one task's events as a page of HTML.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/events/evidence"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// A Page takes a task's events in order. Its memory is bounded, whatever they are.
+type Page struct {
+	// Damaged says that some lines of the log could not be read.
+	Damaged bool
+	// Policy is the task's last, if it is known. It stands in for an inspection.
+	Policy *policy.Policy
+
+	inspected   *event.Event // the latest
+	first, last *event.Event
+	ended       time.Time // zero while it runs
+	runs        int
+	lost, gaps  uint64
+
+	reached, refused, handoffs table
+	traffic                    traffic
+	history                    []*event.Event
+	pause                      []*event.Event // of the node, as the task began
+	unlisted                   uint64         // of the history
+}
+
+// New returns a page with no events.
+func New() *Page { return new(Page) }
+
+// IsEmpty reports whether Add has not been called.
+func (p *Page) IsEmpty() bool { return p.first == nil }
+
+// PolicyDigest returns that of the last event.
+func (p *Page) PolicyDigest() string { return p.last.Task.PolicyDigest }
+
+// Add takes the task's next event, and may keep it.
+func (p *Page) Add(e *event.Event) {
+	if p.first == nil {
+		p.first, p.traffic = e, traffic{began: e.Time, step: time.Second}
+	}
+	if p.last = e; e.Kind == event.KindTask && e.Reason == event.ReasonStarted {
+		p.runs, p.ended, p.inspected = p.runs+1, time.Time{}, nil
+	} else if e.Kind == event.KindTask && e.Reason == event.ReasonEnded {
+		p.ended = e.Time
+	}
+	if e.Bytes != nil && e.Verdict != event.Denied {
+		p.traffic.add(e.Time, *e.Bytes)
+	}
+	if e.Inspection != nil {
+		p.inspected = e
+	}
+	if e.Kind == event.KindLost {
+		p.lost += e.Count
+	}
+	switch {
+	case e.Verdict == "" && e.Kind != event.KindLost:
+		p.record(e)
+	case e.Verdict == "", e.Kind == event.KindDNS && e.Verdict == event.Allowed:
+	case e.Kind == event.KindHandoff && e.File != nil:
+		p.handoffs.add(rowKey{target: describe.Target(e), verdict: e.Verdict, why: text.Escape(e.File.Use), program: consumer(e)}, e)
+	case e.Verdict == event.Allowed:
+		p.reached.add(rowKey{target: describe.Target(e), verdict: e.Verdict}, e)
+	default:
+		p.refused.add(rowKey{target: describe.Target(e), verdict: e.Verdict, why: describe.Why(e), program: consumer(e)}, e)
+		// What was only audited has got through.
+		if e.Verdict == event.Audited && e.Kind == event.KindEgress {
+			p.reached.add(rowKey{target: describe.Target(e), verdict: e.Verdict}, e)
+		}
+	}
+}
+
+func consumer(e *event.Event) string {
+	switch {
+	case e.Peer != nil:
+		return "task " + text.Escape(e.Peer.ID)
+	case e.Process != nil:
+		return text.Escape(e.Process.Exe)
+	}
+	return ""
+}
+
+// AddOfNode takes any event, once all of the task's have been added, and keeps those that bear on every task.
+func (p *Page) AddOfNode(e *event.Event, _ []byte) error {
+	switch {
+	case !evidence.BearsOnAll(e) || !p.ended.IsZero() && e.Time.After(p.ended):
+	case e.Seq > p.first.Seq:
+		p.record(e)
+	case evidence.EndsPause(e):
+		p.pause = nil
+	case e.Reason == event.ReasonPaused:
+		p.pause = append(p.pause[max(0, len(p.pause)-1):], e)
+	}
+	return nil
+}
+
+func (p *Page) record(e *event.Event) {
+	if evidence.IsGap(e) {
+		p.gaps++
+	}
+	if len(p.history) < maxShown {
+		p.history = append(p.history, e)
+	} else {
+		p.unlisted++
+	}
+}
+
+// A moment is one line of the history.
+type moment struct {
+	Time      time.Time
+	What, Who string
+	Gap       bool
+}
+
+func (p *Page) moments() (moments []moment) {
+	for _, e := range slices.SortedFunc(slices.Values(slices.Concat(p.pause, p.history)), func(a, b *event.Event) int { return cmp.Compare(a.Seq, b.Seq) }) {
+		m := moment{Time: e.Time, What: describe.Why(e) + describe.Aside(describe.Target(e)), Gap: evidence.IsGap(e)}
+		if e.Task == nil {
+			m.What = "on the whole node, " + m.What
+		} else if e.Reason == event.ReasonStarted || e.Reason == event.ReasonPolicyChanged {
+			m.What += fmt.Sprintf(" (policy %s, %.19s)", text.Escape(e.Task.Policy), text.Escape(e.Task.PolicyDigest))
+		}
+		if a := e.Actor; a != nil && a.LoginUID != nil && *a.LoginUID != a.UID {
+			m.Who = fmt.Sprintf("uid %d, as %d", *a.LoginUID, a.UID)
+		} else if a != nil {
+			m.Who = fmt.Sprint("uid ", a.UID)
+		}
+		moments = append(moments, m)
+	}
+	return moments
+}

@@ -1,0 +1,133 @@
+package survey
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+)
+
+func (s *survey) addLinks() error {
+	for _, name := range s.Interfaces {
+		if err := s.addNamed(name); err != nil {
+			return refusal("interface %.140q cannot be attached: %v", name, err)
+		}
+	}
+	if len(s.Interfaces) == 0 && len(s.Addresses) > 0 {
+		for i, link := range s.Links {
+			s.Links[i].Sources = s.sources(link.Sources)
+		}
+	}
+	return nil
+}
+
+func isRoutable(p netip.Prefix) bool { return !p.Addr().IsLinkLocalUnicast() }
+
+// sources puts the addresses that were given, if any, in place of the routable ones that were found.
+func (s *survey) sources(found []netip.Prefix) []netip.Prefix {
+	if len(s.Addresses) == 0 {
+		return found
+	}
+	return append(slices.Clone(s.Addresses), slices.DeleteFunc(slices.Clone(found), isRoutable)...)
+}
+
+func (s *survey) addNamed(name string) error {
+	l, err := network.ByName(name)
+	if errors.Is(err, network.ErrNoLink) {
+		return fmt.Errorf("the daemon's network namespace has no such interface (%s)", suggestLink(name))
+	} else if err != nil {
+		return err
+	}
+	if err := l.Guardable(); err != nil {
+		return err
+	}
+	link := store.Link{Index: l.Index, Name: l.Name}
+	if l.PeerNetns >= 0 {
+		if link, err = s.across(l); err != nil {
+			return err
+		}
+	}
+	for _, own := range link.Sources {
+		if len(s.Addresses) > 0 && isRoutable(own) && !slices.ContainsFunc(s.Addresses, own.Overlaps) {
+			s.warn("the other end of %s has the address %s, which --address leaves out", l.Name, own.Addr())
+		}
+	}
+	if known := s.Link(l.Index); known != nil && !slices.ContainsFunc(link.Sources, isRoutable) {
+		link.Sources = known.Sources
+	}
+	if link.Sources = s.sources(link.Sources); len(s.Addresses) == 0 && !slices.ContainsFunc(link.Sources, isRoutable) {
+		routed, shared, err := l.Routed()
+		switch {
+		case err != nil:
+			return err
+		case len(routed) == 0:
+			return errors.New("the sandbox's address is not known, as the node routes nothing there (give --address)")
+		case shared:
+			s.warn("it may send from any address of the bridge that %s is on (give --address)", l.Name)
+		}
+		link.Sources = append(link.Sources, routed[:min(len(routed), maxAddresses)]...)
+	}
+	s.PutLink(link)
+	return nil
+}
+
+// across looks at the other end of a veth. The link can be guarded without finding that.
+func (s *survey) across(l *network.Link) (store.Link, error) {
+	ns, found := network.Find(s.processes, l.LeadsTo)
+	if !found {
+		return store.Link{Index: l.Index, Name: l.Name}, nil
+	}
+	defer ns.Close()
+	if ns.Inode == network.InodeOf(1) {
+		return store.Link{}, errors.New("it is the host's own: it leads to the network namespace of process 1")
+	}
+	known, exits, err := s.namespace(ns)
+	if err != nil {
+		return store.Link{}, err
+	}
+	link := store.Link{Index: l.Index, Name: l.Name}
+	for _, exit := range exits {
+		switch {
+		case exit.NodeEnd != nil && exit.NodeEnd.Index == l.Index:
+			link = LinkOf(exit, known.Cookie)
+		case len(s.Attachment.Cgroups) == 0 && !s.guards(exit):
+			s.warn("the namespace behind %s can also send over its %s, which is not guarded", l.Name, exit.Name)
+		}
+	}
+	return link, nil
+}
+
+// guards reports whether an exit's other end is, or is about to be, the task's.
+func (s *survey) guards(exit network.Exit) bool {
+	return exit.NodeEnd != nil && (s.Link(exit.NodeEnd.Index) != nil || slices.ContainsFunc(s.Interfaces, func(name string) bool {
+		l, err := network.ByName(name)
+		return err == nil && l.Index == exit.NodeEnd.Index
+	}))
+}
+
+// LinkOf returns the node's end of an exit from the namespace with a cookie.
+func LinkOf(exit network.Exit, cookie uint64) store.Link {
+	return store.Link{
+		Index: exit.NodeEnd.Index, Name: exit.NodeEnd.Name, Netns: cookie, Inner: exit.Index,
+		Sources: exit.Addresses[:min(len(exit.Addresses), maxAddresses)],
+	}
+}
+
+// HasAddress reports whether a link's task can send beyond the link.
+func HasAddress(link *store.Link) bool { return slices.ContainsFunc(link.Sources, isRoutable) }
+
+func suggestLink(name string) string {
+	links, _ := network.Links() // then there is nothing to suggest
+	var names []string
+	for _, l := range links {
+		names = append(names, l.Name)
+	}
+	if near, found := text.Nearest(name, names); found {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	return "give the node's end, as `ip link` lists it"
+}

@@ -1,0 +1,105 @@
+package survey
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+)
+
+// addNamespaces works out how the task's processes reach the network, wherever they are.
+func (s *survey) addNamespaces() error {
+	var inodes []uint64
+	residents := map[uint64][]int32{}
+	for _, pid := range s.processes {
+		if inode := network.InodeOf(pid); inode != 0 {
+			if residents[inode] == nil {
+				inodes = append(inodes, inode)
+			}
+			residents[inode] = append(residents[inode], pid)
+		}
+	}
+	if len(inodes) > maxNamespaces {
+		return refusal("the task's processes are over the limit of %d network namespaces", maxNamespaces)
+	}
+	for _, inode := range inodes {
+		ns, err := network.Of(residents[inode][0])
+		if errors.Is(err, fs.ErrNotExist) && s.Request.Container == nil {
+			continue
+		} else if err != nil {
+			return err
+		}
+		err = s.addNamespace(ns, residents[inode])
+		if ns.Close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A sight is what entering a namespace has shown.
+type sight struct {
+	cookie uint64
+	exits  []network.Exit
+}
+
+// namespace returns a namespace's exits, and the task's record of it, which it adds if need be.
+func (s *survey) namespace(ns *network.Namespace) (_ *store.Namespace, _ []network.Exit, err error) {
+	seen, entered := s.seen[ns.Inode]
+	if !entered {
+		if seen.cookie, err = ns.Cookie(); err == nil {
+			seen.exits, err = ns.Exits()
+		}
+		s.seen[ns.Inode] = seen
+	}
+	at := slices.IndexFunc(s.Namespaces, func(known store.Namespace) bool { return known.Cookie == seen.cookie })
+	if at < 0 {
+		at, s.Namespaces = len(s.Namespaces), append(s.Namespaces, store.Namespace{Cookie: seen.cookie, Inode: ns.Inode})
+	}
+	return &s.Namespaces[at], seen.exits, err
+}
+
+func (s *survey) addNamespace(ns *network.Namespace, residents []int32) error {
+	if network.IsHome(ns.Inode) {
+		return s.vetProcesses(ns, residents, blindSpot{exit: "the node's network namespace"})
+	}
+	known, exits, err := s.namespace(ns)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(residents, s.PID) && !known.Own && s.isAlone(ns, exits) {
+		known.Own = true
+		if known.ID, err = ns.ID(); err != nil {
+			return err
+		}
+	}
+	var blind blindSpot
+	for _, exit := range exits {
+		if known.Own && exit.NodeEnd != nil && exit.NodeEnd.Guardable() == nil && s.Link(exit.NodeEnd.Index) == nil {
+			link := LinkOf(exit, known.Cookie)
+			link.Sources = s.sources(link.Sources)
+			s.PutLink(link)
+		}
+		if !s.guards(exit) {
+			blind.exit = cmp.Or(blind.exit, fmt.Sprintf("its interface %s", exit.Name))
+		}
+	}
+	if at := slices.IndexFunc(s.Resolvers, netip.Addr.IsLoopback); at >= 0 {
+		blind.resolver = fmt.Sprintf("its resolver at %s", s.Resolvers[at])
+	}
+	known.Site = known.Site || s.Gateway || blind != blindSpot{} || len(exits) == 0 && !known.Own
+	return s.vetProcesses(ns, residents, blind)
+}
+
+// isAlone reports whether a namespace is the task's and nobody else's, so that its links can be too.
+func (s *survey) isAlone(ns *network.Namespace, exits []network.Exit) bool {
+	if s.Pod != nil && s.Pod.CgroupOnly || slices.ContainsFunc(exits, func(exit network.Exit) bool { return exit.NodeEnd != nil && s.Taken(exit.NodeEnd) }) {
+		return false
+	}
+	return s.Request.Container != nil && s.Request.Container.NewNetwork || !s.hasOutsider(ns)
+}
