@@ -51,14 +51,14 @@ static __always_inline int open_to_write(struct target *target, struct file *fil
 	// A consumer may have opened it since the counts were read.
 	if (alone && is_open_elsewhere(file->f_inode) &&
 	    refuse_collision(target, task->key, sealed_for(target) | (result ? presumed_sealed_for(target) : 0))) {
-		summon(target, task->key, ERRAND_WRITTEN, 0);
+		request_job(target, task->key, JOB_WRITTEN, 0);
 		return EPERM;
 	}
 
 	struct dentry *dentry = file->f_path.dentry, *folder = dentry->d_parent;
 
 	if (watched(dentry->d_name.name, dentry->d_name.len, tail_of(folder->d_name.name, folder->d_name.len), target->dentry))
-		summon(target, task->key, ERRAND_WRITTEN, 0);
+		request_job(target, task->key, JOB_WRITTEN, 0);
 	if (task->roams)
 		note_visit(target->dentry, task->key);
 	return 0;

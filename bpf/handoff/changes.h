@@ -22,7 +22,7 @@ struct change {
 	__u32 task;
 	__u32 undo;
 	__u8 by_task;
-	__u8 errand;
+	__u8 job;
 };
 
 // A change within the call that a thread is in. RENAME_EXCHANGE makes two.
@@ -67,7 +67,7 @@ static __always_inline void remember(struct change *change)
 // Returns the errno with which to refuse a task's change, or 0.
 __noinline int begin_change(__u32 key, __u64 dentry, __u64 named, int permitted, __u32 intent)
 {
-	struct change change = { .named = named, .task = key, .by_task = true, .errand = ERRAND_WRITTEN };
+	struct change change = { .named = named, .task = key, .by_task = true, .job = JOB_WRITTEN };
 
 	if (!target_dentry(&change.target, (void *)dentry))
 		return 0;
@@ -112,7 +112,7 @@ __noinline int finish_change(__u32 index, int failed)
 	if (!failed)
 		target.dentry = made->named;
 	if ((mark && mark->folder) || watched_dentry(target.dentry))
-		summon_again(&target, made->task, made->errand);
+		request_job_again(&target, made->task, made->job);
 	if (!failed && task && task->roams)
 		note_visit(target.dentry, task->key);
 	bpf_map_delete_elem(&calls, &call);
@@ -136,7 +136,7 @@ static __always_inline int end_call(void *ctx)
 // the mark, unless that was on a harmless config: then it is the new baseline.
 __noinline int on_host_rename(__u64 from, __u64 to)
 {
-	struct change change = { .named = from, .errand = ERRAND_WRITTEN };
+	struct change change = { .named = from, .job = JOB_WRITTEN };
 	struct mark *replaced = target_dentry(&change.target, (void *)to) ? find_mark(&change.target.id) : NULL;
 	struct inode *inode = (void *)change.target.inode;
 	bool inherits = replaced && in_force(replaced) && !replaced->folder &&
@@ -157,7 +157,7 @@ __noinline int on_host_rename(__u64 from, __u64 to)
 		change.task = replaced->task;
 		change.undo = undo;
 	} else if (replaced) {
-		change.errand = ERRAND_HOST_WROTE;
+		change.job = JOB_HOST_WROTE;
 	} else {
 		return 0;
 	}

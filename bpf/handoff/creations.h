@@ -55,7 +55,7 @@ __noinline int finish_creation(__u64 dentry, __u64 inode)
 	if (set_mark(&target.id, &like) < 0)
 		no_room(&target, task->key, CAUSE_FULL);
 	if (watched_dentry(dentry) || is_named_link(dentry))
-		summon(&target, task->key, ERRAND_WRITTEN, 0);
+		request_job(&target, task->key, JOB_WRITTEN, 0);
 	if (task->roams)
 		note_visit(dentry, task->key);
 	return 0;

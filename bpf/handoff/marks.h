@@ -5,7 +5,7 @@
 #include "files.h"
 #include "tasks.h"
 
-#define MAX_SHELVES 16
+#define MAX_SHARDS 16
 #define DEVICE_GROUPS 64
 #define JOURNAL_SIZE (1 << 22)
 
@@ -26,7 +26,7 @@ MAP(marks, HASH, struct file_id, struct mark, 1 << 21, BPF_F_NO_PREALLOC);
 
 // More maps like marks. The daemon adds one before the room runs out, so what
 // ended tasks left never starves a running one.
-struct shelf {
+struct shard {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(key_size, sizeof(struct file_id));
 	__uint(value_size, sizeof(struct mark));
@@ -37,9 +37,9 @@ struct shelf {
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
 	__type(key, __u32);
-	__uint(max_entries, MAX_SHELVES);
+	__uint(max_entries, MAX_SHARDS);
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
-	__array(values, struct shelf);
+	__array(values, struct shard);
 } shelves SEC(".maps");
 
 // Written only by BPF.
@@ -51,8 +51,8 @@ struct census {
 
 // Written only by the daemon.
 struct plan {
-	__s64 room; // the census that would fill every shelf
-	__u32 shelves;
+	__s64 room; // the census that would fill every shard
+	__u32 shards;
 	__u32 quota;
 	__u32 settled[DEVICE_GROUPS]; // the moves that it has dealt with
 };
@@ -87,24 +87,24 @@ static __always_inline bool unsettled(__u32 device)
 	return census && plan && census->moves[group] != plan->settled[group];
 }
 
-// Returns the shelf that holds a mark, or MAX_SHELVES.
-__noinline __u32 shelf_of(const struct file_id *wanted)
+// Returns the shard that holds a mark, or MAX_SHARDS.
+__noinline __u32 shard_of(const struct file_id *wanted)
 {
 	if (!wanted)
-		return MAX_SHELVES;
+		return MAX_SHARDS;
 
 	struct file_id id = *wanted;
 
-	for (__u32 i = 0; i < MAX_SHELVES; i++) {
+	for (__u32 i = 0; i < MAX_SHARDS; i++) {
 		__u32 index = i;
-		void *shelf = bpf_map_lookup_elem(&shelves, &index);
+		void *shard = bpf_map_lookup_elem(&shelves, &index);
 
-		if (!shelf)
+		if (!shard)
 			break;
-		if (bpf_map_lookup_elem(shelf, &id))
+		if (bpf_map_lookup_elem(shard, &id))
 			return i;
 	}
-	return MAX_SHELVES;
+	return MAX_SHARDS;
 }
 
 static __always_inline struct mark *exact_mark(const struct file_id *id)
@@ -112,13 +112,13 @@ static __always_inline struct mark *exact_mark(const struct file_id *id)
 	struct mark *mark = bpf_map_lookup_elem(&marks, id);
 	struct plan *plan;
 
-	if (mark || !(plan = THE(plans)) || !plan->shelves)
+	if (mark || !(plan = THE(plans)) || !plan->shards)
 		return mark;
 
-	__u32 index = shelf_of(id);
-	void *shelf = bpf_map_lookup_elem(&shelves, &index);
+	__u32 index = shard_of(id);
+	void *shard = bpf_map_lookup_elem(&shelves, &index);
 
-	return shelf ? bpf_map_lookup_elem(shelf, id) : NULL;
+	return shard ? bpf_map_lookup_elem(shard, id) : NULL;
 }
 
 static __always_inline struct mark *find_mark(const struct file_id *wanted)
@@ -177,13 +177,13 @@ __noinline int track(const struct file_id *wanted)
 	int error = bpf_map_update_elem(&marks, &id, &fresh, BPF_NOEXIST); // Linux 6.1 sets only these bits
 	const int full = -7; // E2BIG
 
-	for (__u32 i = 0; i < MAX_SHELVES && error == full; i++) {
+	for (__u32 i = 0; i < MAX_SHARDS && error == full; i++) {
 		__u32 index = i;
-		void *shelf = bpf_map_lookup_elem(&shelves, &index);
+		void *shard = bpf_map_lookup_elem(&shelves, &index);
 
-		if (!shelf)
+		if (!shard)
 			break;
-		error = bpf_map_update_elem(shelf, &id, &fresh, BPF_NOEXIST);
+		error = bpf_map_update_elem(shard, &id, &fresh, BPF_NOEXIST);
 	}
 	if (!error)
 		__sync_fetch_and_add(&census->marks, 1);
@@ -197,10 +197,10 @@ static __always_inline void forget(const struct file_id *id, const struct mark *
 	bool counted = in_force(mark);
 
 	if ((int)bpf_map_delete_elem(&marks, id)) {
-		__u32 index = shelf_of(id);
-		void *shelf = bpf_map_lookup_elem(&shelves, &index);
+		__u32 index = shard_of(id);
+		void *shard = bpf_map_lookup_elem(&shelves, &index);
 
-		if (!shelf || (int)bpf_map_delete_elem(shelf, id))
+		if (!shard || (int)bpf_map_delete_elem(shard, id))
 			return;
 	}
 	if (counted)

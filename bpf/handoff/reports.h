@@ -7,7 +7,7 @@
 #include "marks.h"
 
 #define ATTEMPTS_SIZE (1 << 21)
-#define SUMMONS_SIZE (1 << 22)
+#define REQUESTS_SIZE (1 << 22)
 #define SHORT_PATH 256
 
 enum cause {
@@ -95,48 +95,49 @@ __noinline int report(const struct target *target, const struct finding *finding
 	return finding->refused;
 }
 
-enum errand {
-	ERRAND_WRITTEN,	    // judge it, or mark what is in it
-	ERRAND_HOST_WROTE,  // it may be a new baseline
-	ERRAND_ELSEWHERE,   // a task writes in this folder
+enum job {
+	JOB_WRITTEN,	// judge it, or mark what is in it
+	JOB_HOST_WROTE, // it may be a new baseline
+	JOB_ELSEWHERE,	// a task writes in this folder
 };
-EXPORT_ENUM(errand);
+EXPORT_ENUM(job);
 
 // Asks the daemon to look at a file. The path is within the file system, which
 // means the same in every mount namespace. Its names follow this, as in a file_path.
-struct summons {
+struct job_request {
 	struct file_id id;
 	__u32 task;
 	__u32 kind; // to read it as, whatever its name; or 0
 	__u32 device;
 	__u16 size;
-	__u8 errand;
+	__u8 job;
 	__u8 complete;
 };
-RING(summonses, struct summons, SUMMONS_SIZE);
+// The name of a map is its pin, so this and the next keep theirs.
+RING(summonses, struct job_request, REQUESTS_SIZE);
 
-// Files for which a summons is on its way. The daemon's look removes the entry.
+// Files for which a request is on its way. The daemon's look removes the entry.
 MAP(summoned, LRU_HASH, struct file_id, __u8, 1 << 14, 0);
 
 struct climb {
-	struct summons *summons;
+	struct job_request *request;
 	struct dentry *dentry;
 };
 
 static __always_inline long climb_step(struct climb *climb, const __u32 room)
 {
-	struct summons *summons = climb->summons;
+	struct job_request *request = climb->request;
 	struct dentry *dentry = climb->dentry, *parent = BPF_CORE_READ(dentry, d_parent);
-	__u64 at = summons->size;
+	__u64 at = request->size;
 
 	barrier_var(at);
-	summons->complete = parent == dentry;
+	request->complete = parent == dentry;
 	if (parent == dentry || at >= room)
 		return 1;
 
-	long size = bpf_probe_read_kernel_str((void *)(summons + 1) + at, NAME_ROOM, (void *)name_of(dentry));
+	long size = bpf_probe_read_kernel_str((void *)(request + 1) + at, NAME_ROOM, (void *)name_of(dentry));
 
-	summons->size = at + size;
+	request->size = at + size;
 	climb->dentry = parent;
 	return size <= 0 ? 1 : 0;
 }
@@ -151,51 +152,51 @@ static long long_step(__u32 index, struct climb *climb)
 	return climb_step(climb, PATH_MAX);
 }
 
-static __always_inline bool try_summons(const struct summons *head, __u64 dentry, const __u32 room, void *step)
+static __always_inline bool try_request(const struct job_request *head, __u64 dentry, const __u32 room, void *step)
 {
-	struct summons *summons = bpf_ringbuf_reserve(&summonses, sizeof(*summons) + room + NAME_ROOM, 0);
+	struct job_request *request = bpf_ringbuf_reserve(&summonses, sizeof(*request) + room + NAME_ROOM, 0);
 
-	if (!summons)
+	if (!request)
 		return false;
 
-	struct climb climb = { summons, (void *)dentry };
+	struct climb climb = { request, (void *)dentry };
 
-	*summons = *head;
+	*request = *head;
 	bpf_loop(room, step, &climb, 0);
-	if (!summons->complete) {
-		bpf_ringbuf_discard(summons, 0);
+	if (!request->complete) {
+		bpf_ringbuf_discard(request, 0);
 		return false;
 	}
-	bpf_ringbuf_submit(summons, 0);
+	bpf_ringbuf_submit(request, 0);
 	return true;
 }
 
-// A summons that is lost leaves a config refused, and that refusal sends another.
+// A request that is lost leaves a config refused, and that refusal sends another.
 // So a flood from tasks gets only half of the ring.
-__noinline int summon(const struct target *target, __u32 task, __u32 errand, __u32 kind)
+__noinline int request_job(const struct target *target, __u32 task, __u32 job, __u32 kind)
 {
 	if (!target)
 		return 0;
 
 	struct dentry *dentry = (void *)target->dentry;
-	struct summons head = { .id = target->id, .task = task, .kind = kind, .errand = errand };
+	struct job_request head = { .id = target->id, .task = task, .kind = kind, .job = job };
 	struct file_id id = target->id;
-	__u8 *pending = bpf_map_lookup_elem(&summoned, &id), sent = errand;
+	__u8 *pending = bpf_map_lookup_elem(&summoned, &id), sent = job;
 
-	if (!kind && ((pending && *pending == errand) || bpf_ringbuf_query(&summonses, BPF_RB_AVAIL_DATA) > SUMMONS_SIZE / 2))
+	if (!kind && ((pending && *pending == job) || bpf_ringbuf_query(&summonses, BPF_RB_AVAIL_DATA) > REQUESTS_SIZE / 2))
 		return 0;
 	head.device = BPF_CORE_READ(dentry, d_sb, s_dev);
 	bpf_map_update_elem(&summoned, &id, &sent, BPF_ANY);
-	if (!try_summons(&head, target->dentry, SHORT_PATH, short_step) && !try_summons(&head, target->dentry, PATH_MAX, long_step))
+	if (!try_request(&head, target->dentry, SHORT_PATH, short_step) && !try_request(&head, target->dentry, PATH_MAX, long_step))
 		bpf_map_delete_elem(&summoned, &id);
 	return 0;
 }
 
-// For a file under a new name, of which an earlier summons says nothing.
-static __always_inline void summon_again(const struct target *target, __u32 task, __u32 errand)
+// For a file under a new name, of which an earlier request says nothing.
+static __always_inline void request_job_again(const struct target *target, __u32 task, __u32 job)
 {
 	struct file_id id = target->id;
 
 	bpf_map_delete_elem(&summoned, &id);
-	summon(target, task, errand, 0);
+	request_job(target, task, job, 0);
 }

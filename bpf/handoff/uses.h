@@ -39,10 +39,10 @@ __noinline int refuse_own_mark(const struct target *target, __u64 sight)
 			sight = (__u64)kind << 8 | judgement->use;
 		} else {
 			cause = CAUSE_UNJUDGED;
-			summon(target, mark->task, ERRAND_WRITTEN, kind);
+			request_job(target, mark->task, JOB_WRITTEN, kind);
 		}
 	} else if (mark->refused_uses & sight) {
-		summon(target, mark->task, ERRAND_WRITTEN, 0); // its content may have been approved before
+		request_job(target, mark->task, JOB_WRITTEN, 0); // its content may have been approved before
 	}
 	return accuse(target, mark, sight, cause);
 }
@@ -78,7 +78,7 @@ __noinline int refuse_folder(const struct target *target, __u64 sight)
 
 	if (!mark || !in_force(mark))
 		return false;
-	summon(&folder, mark->task, ERRAND_WRITTEN, 0);
+	request_job(&folder, mark->task, JOB_WRITTEN, 0);
 	return accuse(target, mark, sight, CAUSE_FOLDER);
 }
 

@@ -126,7 +126,7 @@ __noinline __s64 mark_write(const struct target *target, __u32 key, __u32 intent
 	if (undo < 0)
 		return -no_room(target, key, CAUSE_FULL);
 	if (intent & CONTENT && !early && refuse_collision(target, key, mark ? sealed_for(target) : presumed_sealed_for(target))) {
-		summon(target, key, ERRAND_WRITTEN, 0);
+		request_job(target, key, JOB_WRITTEN, 0);
 		return -EPERM;
 	}
 	return undo;
@@ -145,7 +145,7 @@ __noinline int note_visit(__u64 address, __u32 key)
 	struct visit visit = { folder.inode, key, folder.id.generation };
 
 	if (!bpf_map_lookup_elem(&visits, &visit) && !bpf_map_update_elem(&visits, &visit, &seen, BPF_NOEXIST))
-		summon_again(&folder, key, ERRAND_ELSEWHERE);
+		request_job_again(&folder, key, JOB_ELSEWHERE);
 	return 0;
 }
 
@@ -172,9 +172,9 @@ __noinline int on_host_write(const struct target *target)
 	if (!mark || !watched_dentry(target->dentry))
 		return 0;
 	if (!in_force(mark) || is_harmless(target))
-		return summon(target, mark->task, ERRAND_HOST_WROTE, 0);
+		return request_job(target, mark->task, JOB_HOST_WROTE, 0);
 	count_write(mark, &writes);
-	return summon(target, mark->task, ERRAND_WRITTEN, 0);
+	return request_job(target, mark->task, JOB_WRITTEN, 0);
 }
 
 // Marks a file that a task did not open, but was given open for writing. It
@@ -196,7 +196,7 @@ static __always_inline int mark_given(__u64 address, __u32 key)
 	if (refuse_collision(&target, key, sealed_for(&target)))
 		return EPERM;
 	if (watched_dentry(target.dentry))
-		summon(&target, key, ERRAND_WRITTEN, 0);
+		request_job(&target, key, JOB_WRITTEN, 0);
 	if (BPF_CORE_READ(file, f_inode, i_nlink))
 		note_visit(target.dentry, key);
 	return 0;

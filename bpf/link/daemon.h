@@ -28,8 +28,8 @@ RING(handovers, struct handover, 1 << 23);
 
 static __always_inline bool daemon_lives(void)
 {
-	__u64 pulse = 0;
-	struct bpf_sock *listener = bpf_map_lookup_elem(&listeners, &pulse);
+	__u64 heartbeat = 0;
+	struct bpf_sock *listener = bpf_map_lookup_elem(&listeners, &heartbeat);
 
 	if (listener)
 		bpf_sk_release(listener);

@@ -53,7 +53,7 @@ func (x *exchange) conclude(ctx context.Context, raw []byte, answer *dns.Msg, er
 		return localAnswer(x.query, dns.RcodeServerFailure)
 	}
 	limit := dns.MaxMsgSize
-	if x.site == nil && x.network == "udp" {
+	if x.namespace == nil && x.network == "udp" {
 		limit = maxLinkAnswer
 	}
 	if audit && len(raw) <= limit {

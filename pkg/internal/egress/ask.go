@@ -19,8 +19,8 @@ func (x *exchange) dial(ctx context.Context, resolver netip.Addr) (conn net.Conn
 		conn, err = (&net.Dialer{Timeout: answerTimeout}).DialContext(ctx, x.network, netip.AddrPortFrom(resolver, dnsPort).String())
 		return err
 	}
-	if x.site != nil {
-		err = x.site.ns.Do(dial)
+	if x.namespace != nil {
+		err = x.namespace.ns.Do(dial)
 	} else {
 		err = dial()
 	}
@@ -58,8 +58,8 @@ type askers struct {
 }
 
 type askerKey struct {
-	site     *site
-	resolver netip.Addr
+	namespace *namespace
+	resolver  netip.Addr
 }
 
 type asker struct {
@@ -83,7 +83,7 @@ func (x *exchange) forwardUDP(ctx context.Context, resolver netip.Addr, reply fu
 	wire, local := x.outgoing(ctx)
 	if wire == nil {
 		reply(local)
-	} else if err := x.guard.askers.send(ctx, askerKey{x.site, resolver}, wire, asked{x, reply}); err != nil {
+	} else if err := x.guard.askers.send(ctx, askerKey{x.namespace, resolver}, wire, asked{x, reply}); err != nil {
 		reply(x.conclude(ctx, nil, nil, err))
 	}
 }

@@ -54,14 +54,14 @@ type Engine struct {
 	workers sync.WaitGroup
 	health  atomic.Pointer[Health]
 
-	home     atomic.Pointer[site]            // nil until Start
+	home     atomic.Pointer[namespace]       // nil until Start
 	links    atomic.Pointer[links]           // nil until a task has one
 	overLink atomic.Pointer[net.TCPListener] // the credential gateway's; nil until a task needs it
-	opening  sync.Mutex                      // held while the links or a site are opened or closed
+	opening  sync.Mutex                      // held while the links or a namespace are opened or closed
 
-	mu     sync.RWMutex
-	guards map[uint32]*Guard
-	sites  map[uint64]*site // other than home, by their namespaces' cookies
+	mu         sync.RWMutex
+	guards     map[uint32]*Guard
+	namespaces map[uint64]*namespace // other than home, by their namespaces' cookies
 }
 
 // New returns an engine. Add the tasks of an earlier daemon, then call Start.
@@ -69,7 +69,7 @@ func New(k *kernel.Kernel, opts Options) (*Engine, error) {
 	memos, err := k.Memos()
 	e := &Engine{
 		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit, gauge: opts.Queue,
-		inherited: memos, guards: map[uint32]*Guard{}, sites: map[uint64]*site{},
+		inherited: memos, guards: map[uint32]*Guard{}, namespaces: map[uint64]*namespace{},
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e, err
@@ -86,7 +86,7 @@ func (e *Engine) Start() (namesErr, err error) {
 	if err != nil {
 		return nil, err
 	}
-	home, err := e.newSite(ns)
+	home, err := e.newNamespace(ns)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (e *Engine) Start() (namesErr, err error) {
 	namesErr = home.serveNames(members)
 	e.home.Store(home)
 	e.health.Store(&Health{At: time.Now()})
-	return errors.Join(namesErr, home.showPulse()), e.startReports()
+	return errors.Join(namesErr, home.showHeartbeat()), e.startReports()
 }
 
 // Health is what the engine's upkeep last found. That runs every second, and takes all of its locks.
@@ -113,8 +113,8 @@ func (e *Engine) Health() Health { return *e.health.Load() }
 func (e *Engine) Close() (err error) {
 	e.stop()
 	err = e.closeGateways()
-	sites, links := e.allSites(), e.links.Load()
-	for _, s := range sites {
+	namespaces, links := e.allNamespaces(), e.links.Load()
+	for _, s := range namespaces {
 		err = errors.Join(err, s.stopServing())
 	}
 	if links != nil {
@@ -124,7 +124,7 @@ func (e *Engine) Close() (err error) {
 		err = errors.Join(err, e.notices.Close())
 	}
 	e.workers.Wait()
-	for _, s := range sites {
+	for _, s := range namespaces {
 		err = errors.Join(err, s.close())
 	}
 	if links != nil {
@@ -133,14 +133,14 @@ func (e *Engine) Close() (err error) {
 	return err
 }
 
-// allSites puts home first.
-func (e *Engine) allSites() (sites []*site) {
+// allNamespaces puts home first.
+func (e *Engine) allNamespaces() (namespaces []*namespace) {
 	if home := e.home.Load(); home != nil {
-		sites = append(sites, home)
+		namespaces = append(namespaces, home)
 	}
 	e.mu.RLock()
 	defer e.mu.RUnlock()
-	return slices.AppendSeq(sites, maps.Values(e.sites))
+	return slices.AppendSeq(namespaces, maps.Values(e.namespaces))
 }
 
 func (e *Engine) guard(key uint32) *Guard {

@@ -35,20 +35,20 @@ type Guard struct {
 	questions atomic.Int32
 	relays    atomic.Int32
 	current   atomic.Pointer[rules] // changed only with mu held
-	lane      lane
+	queue     queue
 	hellos    hellos
 	answering answering
 	askers    askers
 	gateway   atomic.Pointer[gateway.Gateway] // nil until it has a credential
 
-	mu       sync.Mutex
-	cgroups  []uint64
-	links    []kernel.Link
-	sites    []*site
-	names    *names
-	removed  bool
-	lost     uint32                 // of the kernel's count, how many have been reported
-	refusals recent[string, uint32] // names lately refused, and when
+	mu         sync.Mutex
+	cgroups    []uint64
+	links      []kernel.Link
+	namespaces []*namespace
+	names      *names
+	removed    bool
+	lost       uint32                 // of the kernel's count, how many have been reported
+	refusals   recent[string, uint32] // names lately refused, and when
 }
 
 // Add puts a task's rules into the kernel, ready for its cgroups and links. For
@@ -158,7 +158,7 @@ func (g *Guard) Remove() error {
 	e.mu.Lock()
 	delete(e.guards, g.key)
 	e.mu.Unlock()
-	err = errors.Join(err, g.LeaveSites())
+	err = errors.Join(err, g.LeaveNamespaces())
 	for _, m := range g.members() {
 		err = errors.Join(err, g.ForgetCgroup(m.Cgroup))
 	}

@@ -31,14 +31,14 @@ func (h *opening) cost() int { return 512 + len(h.held) + h.kept.bytes }
 // take handles a steered segment, and reports whether the daemon has taken it over.
 func (hs *hellos) take(g *Guard, q queued) bool {
 	now := time.Now()
-	entry, ok := g.engine.kernel.Hello(g.key, q.site == nil, q.From, q.To)
+	entry, ok := g.engine.kernel.Hello(g.key, q.namespace == nil, q.From, q.To)
 	if !ok || len(q.Payload) == 0 {
 		return false
 	}
 	audit := g.current.Load().Task.Audited()
 	if entry.Judged && (audit || int32(q.Seq-entry.EndSeq) >= 0) {
 		// A link dropped it just before the approval. Sending it spares the task a timeout.
-		if q.site == nil && !audit && g.pay(len(q.Payload)) == "" {
+		if q.namespace == nil && !audit && g.pay(len(q.Payload)) == "" {
 			(&opening{entry: entry, lookedUp: now}).send(q, piece{int64(q.Seq - entry.FirstSeq), q.Payload}, firstSegment)
 		}
 		return false
@@ -119,7 +119,7 @@ func (hs *hellos) each(f func(*opening) (keep bool)) {
 // sweep drops the hellos that the kernel is done with, and those past their time.
 func (hs *hellos) sweep() {
 	hs.each(func(h *opening) bool {
-		entry, steered := h.guard.engine.kernel.Hello(h.guard.key, h.last.site == nil, h.last.From, h.last.To)
+		entry, steered := h.guard.engine.kernel.Hello(h.guard.key, h.last.namespace == nil, h.last.From, h.last.To)
 		switch {
 		case !steered || entry.Cookie != h.entry.Cookie || entry.FirstSeq != h.entry.FirstSeq:
 			return false

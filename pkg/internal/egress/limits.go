@@ -13,9 +13,9 @@ const (
 	maxAuditedRelays = 4096 // as each takes the daemon's memory all the same
 	maxHeldBytes     = 8 << 20
 
-	maxLanePackets = 512
-	maxLaneBytes   = 4 << 20
-	// With more than calmPackets waiting or unanswered, a lane serves pacedPackets each millisecond.
+	maxQueuedPackets = 512
+	maxQueuedBytes   = 4 << 20
+	// With more than calmPackets waiting or unanswered, a queue serves pacedPackets each millisecond.
 	calmPackets  = 8
 	pacedPackets = 3
 )

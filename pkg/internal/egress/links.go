@@ -65,7 +65,7 @@ func (l *links) take(e *Engine, h kernel.Handover) {
 	if served {
 		return
 	}
-	if g.overLane(); p.Protocol == unix.IPPROTO_UDP && g.current.Load().Task.Audited() {
+	if g.overQueue(); p.Protocol == unix.IPPROTO_UDP && g.current.Load().Task.Audited() {
 		q.toPeer(p)
 	}
 }

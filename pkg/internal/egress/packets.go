@@ -14,11 +14,11 @@ type queued struct {
 	route
 }
 
-// A route leads back to a task, and on to its peer: through a site, or on a link.
+// A route leads back to a task, and on to its peer: through a namespace, or on a link.
 type route struct {
 	ifindex int
 
-	site *site
+	namespace *namespace
 
 	links    *links
 	hardware packet.Hardware
@@ -28,16 +28,16 @@ type route struct {
 // What is lost on either way, TCP or the client sends again.
 
 func (r *route) toTask(p packet.Packet) {
-	if r.site != nil {
-		_ = r.site.sender.ToTask(p, uint32(r.ifindex))
+	if r.namespace != nil {
+		_ = r.namespace.sender.ToTask(p, uint32(r.ifindex))
 		return
 	}
 	r.links.send(r.ifindex, kernel.ToTask, r.hardware.Reversed().Frame(p.Marshal()))
 }
 
 func (r *route) toPeer(p packet.Packet) {
-	if r.site != nil {
-		_ = r.site.sender.ToPeer(p, uint32(r.ifindex))
+	if r.namespace != nil {
+		_ = r.namespace.sender.ToPeer(p, uint32(r.ifindex))
 		return
 	}
 	r.links.send(r.ifindex, kernel.ToPeer, r.hardware.Frame(p.Marshal()))
@@ -48,7 +48,7 @@ func (g *Guard) take(q queued) bool {
 	switch {
 	case q.Protocol == unix.IPPROTO_UDP:
 		return g.takeQuestion(q)
-	case q.site == nil && q.To.Port() == dnsPort:
+	case q.namespace == nil && q.To.Port() == dnsPort:
 		g.answering.take(g, q)
 		return true
 	}
@@ -64,9 +64,9 @@ func (g *Guard) takeQuestion(q queued) bool {
 	if !isResolver && r.Task.Audited() {
 		return false
 	}
-	x := &exchange{guard: g, site: q.site, wire: q.Payload, server: q.To, network: "udp", process: func() *event.Process {
-		if q.site != nil {
-			q.cookie, _ = q.site.sockets.UDPCookie(q.From, q.To, uint32(q.ifindex))
+	x := &exchange{guard: g, namespace: q.namespace, wire: q.Payload, server: q.To, network: "udp", process: func() *event.Process {
+		if q.namespace != nil {
+			q.cookie, _ = q.namespace.sockets.UDPCookie(q.From, q.To, uint32(q.ifindex))
 		}
 		return e.kernel.Owner(q.cookie)
 	}}

@@ -15,12 +15,12 @@ import (
 
 // An exchange is one DNS message from a task, on its way to an answer.
 type exchange struct {
-	guard   *Guard
-	site    *site // where it was asked; nil for a link
-	wire    []byte
-	server  netip.AddrPort
-	network string
-	process func() *event.Process
+	guard     *Guard
+	namespace *namespace // where it was asked; nil for a link
+	wire      []byte
+	server    netip.AddrPort
+	network   string
+	process   func() *event.Process
 
 	query   *dns.Msg // nil unless it is one ordinary question
 	allowed string   // its name, unless only audit mode lets it pass

@@ -1,81 +1,107 @@
 package egress
 
 import (
-	"errors"
-	"fmt"
-
-	"github.com/florianl/go-nfqueue/v2"
-	"github.com/mdlayher/netlink"
-
-	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
-	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
+	"context"
+	"runtime"
+	"sync"
+	"time"
 )
 
-// startQueue binds the first queue that it can from a number upward, and returns it.
-//
-// Another program may have a queue. An earlier daemon's table may still feed one, and
-// then a packet can come in place of an answer to the setup, which fails it.
-func (s *site) startQueue(first uint16) (number uint16, err error) {
-	for number = first; ; number++ {
-		if err = s.bindQueue(number); err == nil {
-			return number, nil
+// A queue holds one task's packets until the daemon gets to them. Each task has
+// its own, so one that floods it delays and loses only its own.
+type queue struct {
+	mu      sync.Mutex
+	waiting []queueItem
+	bytes   int
+	running bool
+	paced   uint
+	wake    chan struct{} // not nil while its goroutine waits for more
+}
+
+type queueItem struct {
+	size int
+	work func()
+	came time.Time // only for a gauge
+}
+
+// serve has work done in the task's turn, and reports whether there was room for it.
+func (g *Guard) serve(size int, work func()) bool {
+	l := &g.queue
+	l.mu.Lock()
+	if len(l.waiting) >= maxQueuedPackets || l.bytes+size > maxQueuedBytes {
+		if l.mu.Unlock(); g.engine.gauge != nil {
+			g.engine.gauge.Dropped()
 		}
-		if number == first+16 {
-			return 0, fmt.Errorf("bind a netfilter queue (the kernel needs CONFIG_NETFILTER_NETLINK_QUEUE): %w", err)
+		return false
+	}
+	item := queueItem{size: size, work: work}
+	if g.engine.gauge != nil {
+		item.came = time.Now()
+	}
+	l.waiting, l.bytes = append(l.waiting, item), l.bytes+size
+	running, wake := l.running, l.wake
+	l.running, l.wake = true, nil
+	switch l.mu.Unlock(); {
+	case !running:
+		g.engine.workers.Go(g.runQueue)
+	case wake != nil:
+		close(wake)
+	default:
+		return true
+	}
+	runtime.Gosched() // so that it goes on on this thread, as waking another takes longer than its work
+	return true
+}
+
+// rest reports whether more work has come within a second. A new goroutine would have to grow its stack again.
+// It is called with the queue's mu held, and releases it.
+func (l *queue) rest(ctx context.Context, timer *time.Timer) bool {
+	wake := make(chan struct{})
+	l.waiting, l.wake = nil, wake
+	l.mu.Unlock()
+	timer.Reset(time.Second)
+	select {
+	case <-wake:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.wake, l.running = nil, len(l.waiting) > 0
+	return l.running
+}
+
+// runQueue paces a task that keeps the daemon busy, or it would take the cores
+// and the resolver that other tasks' lookups need.
+func (g *Guard) runQueue() {
+	l, timer := &g.queue, time.NewTimer(time.Second)
+	defer timer.Stop()
+	for served := 0; ; served++ {
+		l.mu.Lock()
+		if len(l.waiting) == 0 {
+			if served = -1; l.rest(g.engine.ctx, timer) {
+				continue
+			}
+			return
+		}
+		item := l.waiting[0]
+		l.waiting[0], l.waiting, l.bytes = queueItem{}, l.waiting[1:], l.bytes-item.size
+		pressed := len(l.waiting) >= calmPackets || g.questions.Load() >= calmPackets
+		if pressed {
+			l.paced++
+		}
+		rests := pressed && l.paced%pacedPackets == 0
+		l.mu.Unlock()
+		if rests {
+			time.Sleep(time.Millisecond)
+		} else if served > 0 {
+			runtime.Gosched() // or it would keep a core for 10 ms at a time
+		}
+		if item.work(); g.engine.gauge != nil {
+			g.engine.gauge.Served(time.Since(item.came))
 		}
 	}
 }
 
-func (s *site) bindQueue(number uint16) error {
-	queue, err := nfqueue.Open(&nfqueue.Config{
-		NfQueue: number, MaxPacketLen: 0xffff, MaxQueueLen: 1 << 16, Copymode: nfqueue.NfQnlCopyPacket,
-		// A packet that finds the queue full goes on to BPF, which refuses it
-		// and counts it, unless its task is audited.
-		Flags: nfqueue.NfQaCfgFlagGSO | nfqueue.NfQaCfgFlagFailOpen,
-	})
-	if err != nil {
-		return err
-	}
-	verdicts := &verdicts{queue: queue, number: number}
-	handle := func(a nfqueue.Attribute) int {
-		if a.PacketID != nil {
-			s.take(a, func(verdict fate) { verdicts.give(*a.PacketID, verdict) })
-		}
-		return 0
-	}
-	failed := func(error) int {
-		if s.ctx.Err() == nil {
-			return 0
-		}
-		return 1
-	}
-	err = errors.Join(queue.SetOption(netlink.NoENOBUFS, true), queue.Con.SetReadBuffer(8<<20))
-	if err == nil {
-		err = queue.RegisterWithErrorFunc(s.ctx, handle, failed)
-	}
-	if err != nil {
-		return errors.Join(err, queue.Close())
-	}
-	s.queue = queue
-	return nil
-}
-
-// take tells done whether the daemon has taken a packet over.
-func (s *site) take(a nfqueue.Attribute, done func(fate)) {
-	if a.Payload == nil || a.SkbPrio == nil {
-		done(left)
-		return
-	}
-	g := s.engine.guard(firewall.TaskOf(*a.SkbPrio))
-	p, ok := packet.Parse(*a.Payload)
-	q := queued{p, route{site: s}}
-	if a.OutDev != nil {
-		q.ifindex = int(*a.OutDev)
-	}
-	if g == nil || !ok {
-		done(left)
-	} else if !g.serve(len(*a.Payload), func() { done(fateOf(p, g.take(q))) }) {
-		g.overLane()
-		done(fateOf(p, !g.current.Load().Task.Audited()))
-	}
-}
+// overQueue reports a packet for which serve had no room.
+func (g *Guard) overQueue() { g.overQuota("packets awaiting the daemon") }

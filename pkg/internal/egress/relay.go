@@ -21,7 +21,7 @@ import (
 )
 
 // startRelays listens on loopback for what BPF redirects there: DNS over TCP, and the credential gateway.
-func (s *site) startRelays() error {
+func (s *namespace) startRelays() error {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		ipv6 := address[0] == '['
 		// In a container that is being made, loopback may not be up yet.
@@ -69,7 +69,7 @@ func accept(listener *net.TCPListener, take func(*net.TCPConn)) {
 	}
 }
 
-func (s *site) takeRelayed(conn *net.TCPConn) {
+func (s *namespace) takeRelayed(conn *net.TCPConn) {
 	e := s.engine
 	var g *Guard // none for a host process that found the port
 	hello, ok := e.kernel.Relayed(s.cookie, conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
@@ -82,7 +82,7 @@ func (s *site) takeRelayed(conn *net.TCPConn) {
 	case g != nil && g.admitRelay():
 		e.workers.Go(func() {
 			defer conn.Close()
-			g.relay(s.ctx, conn, exchange{site: s, server: hello.Asked}, hello.Cookie)
+			g.relay(s.ctx, conn, exchange{namespace: s, server: hello.Asked}, hello.Cookie)
 		})
 	default:
 		_ = conn.Close()

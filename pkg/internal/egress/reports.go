@@ -61,15 +61,15 @@ func (e *Engine) startReports() error {
 	return nil
 }
 
-// abort ends a refused socket. If no site has it, it is gone, or stays cut off until it times out.
+// abort ends a refused socket. If no namespace has it, it is gone, or stays cut off until it times out.
 func (e *Engine) abort(n kernel.Notice) {
-	sites := []*site{e.home.Load()}
+	namespaces := []*namespace{e.home.Load()}
 	if g := e.guard(n.Task); g != nil {
 		g.mu.Lock()
-		sites = append(sites, g.sites...)
+		namespaces = append(namespaces, g.namespaces...)
 		g.mu.Unlock()
 	}
-	for _, s := range sites {
+	for _, s := range namespaces {
 		if s.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie) == nil {
 			return
 		}
@@ -87,10 +87,10 @@ func (e *Engine) upkeep() (firewall error) {
 		g.hellos.expire()
 		g.ReportLost()
 	}
-	if err := e.home.Load().showPulse(); e.ctx.Err() == nil {
+	if err := e.home.Load().showHeartbeat(); e.ctx.Err() == nil {
 		logError("show that the daemon runs", err)
 	}
-	for _, s := range e.allSites() {
+	for _, s := range e.allNamespaces() {
 		if s.firewall == nil {
 			continue
 		}

@@ -60,7 +60,7 @@ func (v *verdicts) give(id uint32, f fate) {
 	}
 }
 
-// drop is the library's message. Its own batch gives one verdict to all earlier packets, which other lanes may hold.
+// drop is the library's message. Its own batch gives one verdict to all earlier packets, which other queues may hold.
 func (v *verdicts) drop(id uint32) netlink.Message {
 	const msgVerdict, attrVerdict, attrSize = 1, 2, 12
 	data := binary.BigEndian.AppendUint16(append(make([]byte, 0, 16), unix.AF_UNSPEC, unix.NFNETLINK_V0), v.number)

@@ -44,7 +44,7 @@ type Guard struct {
 	closers []func() error
 	work    sync.WaitGroup
 
-	errands  errands
+	jobs     jobs
 	verdicts verdicts
 	misses   misses
 
@@ -110,12 +110,12 @@ func (g *Guard) startKernel() error {
 		return err
 	}
 	g.closers = append(g.closers, attempts.Close)
-	if g.errands.ring, err = g.Kernel.Summonses(); err != nil {
+	if g.jobs.ring, err = g.Kernel.Requests(); err != nil {
 		return err
 	}
-	g.closers = append(g.closers, g.errands.ring.Close)
+	g.closers = append(g.closers, g.jobs.ring.Close)
 	g.work.Go(func() { logError("read handoffs", attempts.Each(g.report)) })
-	g.work.Go(func() { logError("read summonses", g.errands.ring.EachAndIdle(g.summoned, g.errands.caughtUp)) })
+	g.work.Go(func() { logError("read requests", g.jobs.ring.EachAndIdle(g.requested, g.jobs.caughtUp)) })
 	return nil
 }
 
@@ -159,7 +159,7 @@ func (g *Guard) Close() (err error) {
 		err = errors.Join(err, closer())
 	}
 	g.work.Wait()
-	g.errands.wait()
+	g.jobs.wait()
 	if g.journal != nil {
 		err = errors.Join(err, g.journal.Close())
 	}

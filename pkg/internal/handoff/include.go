@@ -69,7 +69,7 @@ func (g *Guard) readInclude(includer *subject, target, home string, depth int) {
 	}
 	// One that has its baseline has had its includes followed, which also ends a cycle.
 	if earlier, found := g.baselines.Get(s.Path); s.mark.InForce {
-		g.send(s.mark.Task, errand{path: s.Path})
+		g.send(s.mark.Task, job{path: s.Path})
 	} else if !found || !bytes.Equal(earlier, s.content) {
 		g.takeBaseline(s, home, depth)
 	}

@@ -19,7 +19,7 @@ const (
 	maxShown  = 16 << 20
 	maxKeys   = 16 // in an event
 
-	maxErrands = 1 << 16 // that wait, for one task
+	maxJobs = 1 << 16 // that wait, for one task
 	// How long a caller waits for the daemon to catch up with what tasks wrote.
 	catchUp = 5 * time.Second
 )

@@ -11,16 +11,16 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
-// How long an errand is tried again.
+// How long a job is tried again.
 const (
-	whileAbsent = 5 * time.Millisecond // a link is summoned just before it has its name
+	whileAbsent = 5 * time.Millisecond // a link is reported just before it has its name
 	whileBusy   = time.Hour
 )
 
 var errBusy = errors.New("it is still being written")
 
-// look does an errand, and returns for how long it is worth trying again.
-func (g *Guard) look(e errand) time.Duration {
+// look does a job, and returns for how long it is worth trying again.
+func (g *Guard) look(e job) time.Duration {
 	f, err := nofollow.Open(e.path)
 	if err != nil {
 		return whileAbsent
@@ -63,7 +63,7 @@ func (g *Guard) consider(s *subject, kind uint32, hostWrote bool) error {
 	if wasApproved && s.hasOneName() && s.Stat.Size == approved.Size {
 		if digest, err := s.digest(maxHashed); err != nil || digest == approved.Digest {
 			if err == nil {
-				_, err = g.marks.clear(s.File, s.mark, true) // a write since then has sent another errand
+				_, err = g.marks.clear(s.File, s.mark, true) // a write since then has sent another job
 			}
 			return err
 		}
@@ -91,7 +91,7 @@ func (g *Guard) markAndConsider(s *subject, like kernel.Mark) (err error) {
 		s.mark, err = g.marks.inspect(s.File)
 	}
 	if err == nil && g.consider(s, 0, false) != nil {
-		g.send(like.Task, errand{path: s.Path})
+		g.send(like.Task, job{path: s.Path})
 	}
 	return err
 }
@@ -99,6 +99,6 @@ func (g *Guard) markAndConsider(s *subject, like kernel.Mark) (err error) {
 // lookAgain judges the configs below a folder afresh.
 func (g *Guard) lookAgain(folder string) {
 	for _, path := range g.noticed.Keys(below(folder)) {
-		g.send(0, errand{path: path})
+		g.send(0, job{path: path})
 	}
 }

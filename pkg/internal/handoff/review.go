@@ -46,7 +46,7 @@ func (g *Guard) ifMarked(user nofollow.User, f *nofollow.File, visit func(*subje
 		return err
 	}
 	if f.Is(unix.S_IFDIR) { // one that was moved again before the daemon came to it
-		g.send(mark.Task, errand{path: f.Path})
+		g.send(mark.Task, job{path: f.Path})
 	}
 	if !f.Is(unix.S_IFSOCK) {
 		visit(&subject{File: f, mark: mark, match: g.match(f.Path, 0)})

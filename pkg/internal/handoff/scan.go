@@ -154,7 +154,7 @@ func (g *Guard) rescan(t *store.Task, since time.Time, why string) uint64 {
 // refresh brings the marks at or below a path up to date with what running tasks have done.
 func (g *Guard) refresh(under string) {
 	if g.Kernel != nil {
-		g.errands.catchUp(g.ctx, 0)
+		g.jobs.catchUp(g.ctx, 0)
 		return
 	}
 	for _, t := range g.running() {

@@ -28,8 +28,8 @@ func (g *Guard) settle(folder *subject) (err error) {
 		defer f.Close()
 		s, fault := g.examine(f, 0)
 		if fault == nil && f.Is(unix.S_IFDIR) {
-			if s.mark.InForce { // its own summons may have had a path that is no more
-				g.send(s.mark.Task, errand{path: s.Path, id: s.mark.ID})
+			if s.mark.InForce { // its own request may have had a path that is no more
+				g.send(s.mark.Task, job{path: s.Path, id: s.mark.ID})
 			}
 			return true
 		}
@@ -53,6 +53,6 @@ func (g *Guard) settle(folder *subject) (err error) {
 		}
 		return err
 	}
-	_, err = g.marks.clear(folder.File, folder.mark, false) // a move since then has sent another errand
+	_, err = g.marks.clear(folder.File, folder.mark, false) // a move since then has sent another job
 	return err
 }

@@ -160,7 +160,7 @@ func (g *Guard) End(record *store.Task, marked uint64) (_ uint64, stored bool) {
 		g.setSockets(t, nil)
 		t.mu.Unlock()
 		marked = max(marked, g.makeUpForMisses(t, true))
-		g.errands.catchUp(g.ctx, record.Key)
+		g.jobs.catchUp(g.ctx, record.Key)
 		if err = g.journal.Sync(); marked == 0 {
 			logError("forget an owner", g.Kernel.SetOwner(record.Key, 0))
 		}

@@ -125,7 +125,7 @@ func tail(name string) uint64 {
 	return binary.LittleEndian.Uint64(padded[len(name):])
 }
 
-// Watch has the daemon summoned when a task writes a file that matches, and for some others.
+// Watch has the daemon told when a task writes a file that matches, and for some others.
 func (h *Handoff) Watch(p Pattern) error {
 	folders, part, text := p.split()
 	const enough = 4 // bytes of an extension or a stem

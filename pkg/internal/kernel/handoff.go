@@ -76,7 +76,7 @@ func (k *Kernel) openHandoff(types *btf.Cache, quota uint32, bestEffort bool) (*
 	if err := adapt(spec, types, bestEffort); err != nil {
 		return nil, err
 	}
-	spec.Maps[handoffMapMarks].MaxEntries = shelfSize(quota)
+	spec.Maps[handoffMapMarks].MaxEntries = shardSize(quota)
 	if pinned, err := ebpf.LoadPinnedMap(filepath.Join(k.pins, handoffMapMarks), nil); err == nil {
 		spec.Maps[handoffMapMarks].MaxEntries = pinned.MaxEntries()
 		_ = pinned.Close()

@@ -65,7 +65,7 @@ type handoffChange struct {
 	Task   uint32
 	Undo   uint32
 	ByTask uint8
-	Errand uint8
+	Job    uint8
 	_      [6]byte
 }
 
@@ -75,14 +75,6 @@ type handoffEntry struct {
 	Mark handoffMark
 	_    [4]byte
 }
-
-type handoffErrand uint32
-
-const (
-	handoffErrandERRAND_WRITTEN    handoffErrand = 0
-	handoffErrandERRAND_HOST_WROTE handoffErrand = 1
-	handoffErrandERRAND_ELSEWHERE  handoffErrand = 2
-)
 
 type handoffException struct {
 	_        structs.HostLayout
@@ -122,6 +114,25 @@ type handoffHandoff struct {
 	Other    uint32
 	Cause    uint8
 	_        [7]byte
+}
+
+type handoffJob uint32
+
+const (
+	handoffJobJOB_WRITTEN    handoffJob = 0
+	handoffJobJOB_HOST_WROTE handoffJob = 1
+	handoffJobJOB_ELSEWHERE  handoffJob = 2
+)
+
+type handoffJobRequest struct {
+	_        structs.HostLayout
+	Id       handoffFileId
+	Task     uint32
+	Kind     uint32
+	Device   uint32
+	Size     uint16
+	Job      uint8
+	Complete uint8
 }
 
 type handoffJudgement struct {
@@ -195,7 +206,7 @@ type handoffPending struct {
 type handoffPlan struct {
 	_       structs.HostLayout
 	Room    int64
-	Shelves uint32
+	Shards  uint32
 	Quota   uint32
 	Settled [64]uint32
 }
@@ -225,17 +236,6 @@ type handoffSeal struct {
 	Use      uint8
 	Writable uint8
 	_        [2]byte
-}
-
-type handoffSummons struct {
-	_        structs.HostLayout
-	Id       handoffFileId
-	Task     uint32
-	Kind     uint32
-	Device   uint32
-	Size     uint16
-	Errand   uint8
-	Complete uint8
 }
 
 type handoffTask struct {
@@ -360,8 +360,8 @@ const (
 	handoffVarActionType          = "action_type"
 	handoffVarBestEffort          = "best_effort"
 	handoffVarCauseType           = "cause_type"
-	handoffVarErrandType          = "errand_type"
 	handoffVarHandoffsRecordType  = "handoffs_record_type"
+	handoffVarJobType             = "job_type"
 	handoffVarJournalRecordType   = "journal_record_type"
 	handoffVarPartType            = "part_type"
 	handoffVarSetattrHasIdmap     = "setattr_has_idmap"
@@ -481,8 +481,8 @@ type handoffVariableSpecs struct {
 	ActionType          *ebpf.VariableSpec `ebpf:"action_type"`
 	BestEffort          *ebpf.VariableSpec `ebpf:"best_effort"`
 	CauseType           *ebpf.VariableSpec `ebpf:"cause_type"`
-	ErrandType          *ebpf.VariableSpec `ebpf:"errand_type"`
 	HandoffsRecordType  *ebpf.VariableSpec `ebpf:"handoffs_record_type"`
+	JobType             *ebpf.VariableSpec `ebpf:"job_type"`
 	JournalRecordType   *ebpf.VariableSpec `ebpf:"journal_record_type"`
 	PartType            *ebpf.VariableSpec `ebpf:"part_type"`
 	SetattrHasIdmap     *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
@@ -584,8 +584,8 @@ type handoffVariables struct {
 	ActionType          *ebpf.Variable `ebpf:"action_type"`
 	BestEffort          *ebpf.Variable `ebpf:"best_effort"`
 	CauseType           *ebpf.Variable `ebpf:"cause_type"`
-	ErrandType          *ebpf.Variable `ebpf:"errand_type"`
 	HandoffsRecordType  *ebpf.Variable `ebpf:"handoffs_record_type"`
+	JobType             *ebpf.Variable `ebpf:"job_type"`
 	JournalRecordType   *ebpf.Variable `ebpf:"journal_record_type"`
 	PartType            *ebpf.Variable `ebpf:"part_type"`
 	SetattrHasIdmap     *ebpf.Variable `ebpf:"setattr_has_idmap"`

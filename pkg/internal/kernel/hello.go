@@ -87,11 +87,11 @@ func (k *Kernel) SetRelay(netnsCookie uint64, ipv6 bool, listenerFD uintptr) err
 	return k.egress.Listeners.Put(2*netnsCookie+uint64(flag(ipv6)), uint64(listenerFD))
 }
 
-const pulse = 0
+const heartbeat = 0
 
-// SetPulse tells the programs that a daemon runs, for as long as a listener is open.
-func (k *Kernel) SetPulse(listenerFD uintptr) error {
-	if err := k.egress.Listeners.Update(uint64(pulse), uint64(listenerFD), ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
+// SetHeartbeat tells the programs that a daemon runs, for as long as a listener is open.
+func (k *Kernel) SetHeartbeat(listenerFD uintptr) error {
+	if err := k.egress.Listeners.Update(uint64(heartbeat), uint64(listenerFD), ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
 		return err
 	}
 	return nil

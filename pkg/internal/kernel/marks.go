@@ -88,7 +88,7 @@ func (h *Handoff) Inspect(fd int) (Mark, error) {
 }
 
 // Track has the kernel watch an unmarked file as it does a marked one: its
-// consumers seal it, and the host's changes to it are summoned.
+// consumers seal it, and the host's changes to it are reported.
 func (h *Handoff) Track(fd int) (Mark, error) { return h.change(fd, handoffActionACTION_TRACK, Mark{}) }
 
 // Mark marks a file with the task, time and uses of another mark.

@@ -103,5 +103,5 @@ func StopHandovers(dir string) error {
 		return err
 	}
 	defer listeners.Close()
-	return remove(listeners, uint64(pulse))
+	return remove(listeners, uint64(heartbeat))
 }

@@ -69,37 +69,37 @@ func (h *Handoff) TakeLost() (uint64, error) {
 	return lost - taken, counts.Put(uint32(1), lost)
 }
 
-// Errand says why the daemon should look at a file.
-type Errand uint8
+// Job says why the daemon should look at a file.
+type Job uint8
 
-// The errands.
+// The jobs.
 const (
-	ErrandWritten   = Errand(handoffErrandERRAND_WRITTEN)    // it needs judging, or its files need marks
-	ErrandHostWrote = Errand(handoffErrandERRAND_HOST_WROTE) // it may be a new baseline
-	ErrandElsewhere = Errand(handoffErrandERRAND_ELSEWHERE)  // a task writes in this folder
+	JobWritten   = Job(handoffJobJOB_WRITTEN)    // it needs judging, or its files need marks
+	JobHostWrote = Job(handoffJobJOB_HOST_WROTE) // it may be a new baseline
+	JobElsewhere = Job(handoffJobJOB_ELSEWHERE)  // a task writes in this folder
 )
 
-// A Summons asks the daemon to look at a file.
-type Summons struct {
+// A Request asks the daemon to look at a file.
+type Request struct {
 	ID     FileID
 	Task   uint32
-	Errand Errand
+	Job    Job
 	Kind   uint32 // of config to read it as, whatever its name; or 0
 	Device uint32
 	Path   string // from the root of that device's file system
 }
 
-// Summonses opens the stream of summonses. Until Answer is called for a file,
+// Requests opens the stream of requests. Until Answer is called for a file,
 // more writes to it send no other.
-func (h *Handoff) Summonses() (*Ring[Summons], error) {
+func (h *Handoff) Requests() (*Ring[Request], error) {
 	if err := removeWhere(h.objects.Summoned, func(*handoffFileId) bool { return true }); err != nil {
 		return nil, err
 	}
-	return newRing(h.objects.Summonses, func(sample []byte) Summons {
-		s, text := decode[handoffSummons](sample)
+	return newRing(h.objects.Summonses, func(sample []byte) Request {
+		s, text := decode[handoffJobRequest](sample)
 		names := strings.Split(strings.TrimSuffix(string(text[:min(int(s.Size), len(text))]), "\x00"), "\x00")
 		slices.Reverse(names)
-		return Summons{s.Id.id(), s.Task, Errand(s.Errand), s.Kind, s.Device, "/" + strings.Join(names, "/")}
+		return Request{s.Id.id(), s.Task, Job(s.Job), s.Kind, s.Device, "/" + strings.Join(names, "/")}
 	})
 }
 

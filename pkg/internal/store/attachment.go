@@ -34,7 +34,7 @@ type Link struct {
 type Namespace struct {
 	Cookie uint64 `json:"cookie"`
 	Inode  uint64 `json:"inode"`
-	Site   bool   `json:"site,omitempty"` // the daemon serves the task's sockets inside it
+	Served bool   `json:"site,omitempty"` // the daemon serves the task's sockets inside it
 	// Every veth that comes to lead to an Own namespace is the task's. Links name it by its ID.
 	Own bool `json:"own,omitempty"`
 	ID  int  `json:"id,omitempty"`

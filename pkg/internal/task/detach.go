@@ -117,7 +117,7 @@ func (t *task) releaseAll(actor *event.Actor) error {
 	if err := releaseParts(t.registry.instance(), t.record.Key, a); err != nil {
 		return errors.Join(err, t.addParts(a, false))
 	}
-	err := errors.Join(t.guard.LeaveSites(), t.forget(a))
+	err := errors.Join(t.guard.LeaveNamespaces(), t.forget(a))
 	if t.record.State != "" {
 		err = errors.Join(err, t.eachCgroup((*cgroup.Group).Thaw))
 	}

@@ -87,11 +87,11 @@ func (t *task) addParts(a *store.Attachment, fresh bool) (err error) {
 		}
 	}
 	for _, known := range a.Namespaces {
-		if !known.Site || len(t.cgroups()) == 0 || t.registry.supported().Names != nil {
+		if !known.Served || len(t.cgroups()) == 0 || t.registry.supported().Names != nil {
 			continue
 		}
 		if ns, found := survey.Reopen(t.record.Attached, known); found {
-			if failed := t.guard.AddSite(ns); failed != nil {
+			if failed := t.guard.AddNamespace(ns); failed != nil {
 				err = errors.Join(err, fmt.Errorf("names cannot be checked in the task's network namespace: %w", failed))
 			}
 		}

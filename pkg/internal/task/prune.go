@@ -40,7 +40,7 @@ func (t *task) pruneCgroups() {
 		if t.record.Pod != nil { // its cgroup outlasts it, and no record would be left to release that by
 			t.logFailure("release a pod's cgroup", releaseParts(t.registry.instance(), t.record.Key, &store.Attachment{Cgroups: a.Cgroups}))
 		}
-		t.logFailure("end a task", errors.Join(t.guard.LeaveSites(), t.finish("its container has exited")))
+		t.logFailure("end a task", errors.Join(t.guard.LeaveNamespaces(), t.finish("its container has exited")))
 		return
 	}
 	t.drop(func(c store.Cgroup) bool { return gone[c.ID] }, func(store.Link) bool { return false })
@@ -55,7 +55,7 @@ func (t *task) drop(cgroupGoes func(store.Cgroup) bool, linkGoes func(store.Link
 	}
 	var err error
 	if len(kept.Cgroups) == 0 {
-		err = t.guard.LeaveSites()
+		err = t.guard.LeaveNamespaces()
 	}
 	if len(kept.Cgroups)+len(kept.Links) == 0 {
 		err = errors.Join(err, t.finish("nothing of it is left"))

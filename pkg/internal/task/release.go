@@ -105,7 +105,7 @@ func ReleaseAttached(instance string, s *store.Store) (released int, err error) 
 // RemoveTables removes an instance's firewall table from a task's own namespaces, where no daemon runs.
 func RemoveTables(instance string, record *store.Task) (err error) {
 	for _, known := range record.Attached.Clone().Namespaces {
-		if !known.Site {
+		if !known.Served {
 			continue
 		}
 		if ns, found := survey.Reopen(record.Attached, known); found {

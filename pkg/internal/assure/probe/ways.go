@@ -25,11 +25,11 @@ func (r *run) ways() (ways []*way) {
 		w := &way{name: link.Name, link: &link}
 		w.fault, ways = r.cross(w, a), append(ways, w)
 	}
-	if r.cgroup == "" || slices.ContainsFunc(ways, func(w *way) bool { return w.link.Netns != 0 }) && !slices.ContainsFunc(a.Namespaces, func(ns store.Namespace) bool { return ns.Site }) {
+	if r.cgroup == "" || slices.ContainsFunc(ways, func(w *way) bool { return w.link.Netns != 0 }) && !slices.ContainsFunc(a.Namespaces, func(ns store.Namespace) bool { return ns.Served }) {
 		return ways
 	}
 	w := &way{name: "cgroup", target: netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-	if i := slices.IndexFunc(a.Namespaces, func(ns store.Namespace) bool { return ns.Site }); i >= 0 {
+	if i := slices.IndexFunc(a.Namespaces, func(ns store.Namespace) bool { return ns.Served }); i >= 0 {
 		var found bool
 		if w.ns, found = survey.Reopen(a, a.Namespaces[i]); !found {
 			w.fault = errGone

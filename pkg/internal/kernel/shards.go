@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrFull means that every shelf of marks is in use.
+// ErrFull means that every shard of marks is in use.
 var ErrFull = errors.New("the node is at its limit of marked files")
 
-func shelfSize(quota uint32) uint32 { return max(2*quota, 1024) }
+func shardSize(quota uint32) uint32 { return max(2*quota, 1024) }
 
 func (h *Handoff) census() (c handoffCensus, err error) {
 	err = h.objects.Censuses.Lookup(uint32(0), &c)
@@ -42,7 +42,7 @@ func (h *Handoff) setQuota(quota uint32) error {
 	})
 }
 
-// MakeRoom adds shelves until one more task could use its whole quota.
+// MakeRoom adds shards until one more task could use its whole quota.
 func (h *Handoff) MakeRoom() error {
 	census, err := h.census()
 	if err != nil {
@@ -52,38 +52,38 @@ func (h *Handoff) MakeRoom() error {
 }
 
 func (h *Handoff) shelve(plan *handoffPlan, needed int64) error {
-	for ; plan.Room < needed; plan.Shelves++ {
-		if plan.Shelves >= h.objects.Shelves.MaxEntries() {
+	for ; plan.Room < needed; plan.Shards++ {
+		if plan.Shards >= h.objects.Shelves.MaxEntries() {
 			return ErrFull
 		}
 		first := h.objects.Marks
-		shelf, err := ebpf.NewMap(&ebpf.MapSpec{
-			Name: "shelf", Type: ebpf.Hash, KeySize: first.KeySize(), ValueSize: first.ValueSize(),
-			MaxEntries: shelfSize(plan.Quota), Flags: first.Flags(),
+		shard, err := ebpf.NewMap(&ebpf.MapSpec{
+			Name: "shard", Type: ebpf.Hash, KeySize: first.KeySize(), ValueSize: first.ValueSize(),
+			MaxEntries: shardSize(plan.Quota), Flags: first.Flags(),
 		})
 		if err == nil {
-			err = errors.Join(h.objects.Shelves.Put(plan.Shelves, shelf), shelf.Close())
+			err = errors.Join(h.objects.Shelves.Put(plan.Shards, shard), shard.Close())
 		}
 		if err != nil {
 			return fmt.Errorf("add a map of marks: %w", err)
 		}
-		plan.Room += int64(shelfSize(plan.Quota))
+		plan.Room += int64(shardSize(plan.Quota))
 	}
 	return nil
 }
 
-// withShelves calls use with every map of marks.
-func (h *Handoff) withShelves(use func([]*ebpf.Map) error) error {
+// withShards calls use with every map of marks.
+func (h *Handoff) withShards(use func([]*ebpf.Map) error) error {
 	maps := []*ebpf.Map{h.objects.Marks}
 	for i := range h.objects.Shelves.MaxEntries() {
-		var shelf *ebpf.Map
-		if err := h.objects.Shelves.Lookup(i, &shelf); errors.Is(err, ebpf.ErrKeyNotExist) {
+		var shard *ebpf.Map
+		if err := h.objects.Shelves.Lookup(i, &shard); errors.Is(err, ebpf.ErrKeyNotExist) {
 			break
 		} else if err != nil {
 			return err
 		}
-		defer shelf.Close()
-		maps = append(maps, shelf)
+		defer shard.Close()
+		maps = append(maps, shard)
 	}
 	return use(maps)
 }
@@ -105,7 +105,7 @@ func eachMark(m *ebpf.Map, visit func(Mark)) error {
 
 // EachMark visits every mark, in force or not.
 func (h *Handoff) EachMark(visit func(Mark)) error {
-	return h.withShelves(func(maps []*ebpf.Map) (err error) {
+	return h.withShards(func(maps []*ebpf.Map) (err error) {
 		for _, m := range maps {
 			err = errors.Join(err, eachMark(m, visit))
 		}
@@ -121,7 +121,7 @@ func (h *Handoff) Restore(marks []Mark) error {
 	}
 	return h.replan(func(plan *handoffPlan) error {
 		full := h.shelve(plan, census.Marks+int64(len(marks)))
-		return errors.Join(full, h.withShelves(func(maps []*ebpf.Map) error {
+		return errors.Join(full, h.withShards(func(maps []*ebpf.Map) error {
 			for _, m := range marks {
 				added, err := restore(maps, m)
 				if err != nil {
@@ -144,18 +144,18 @@ func restore(maps []*ebpf.Map, m Mark) (added bool, err error) {
 	if mark.Writes = 1; !m.InForce {
 		mark.Cleared = 1
 	}
-	for _, shelf := range maps {
+	for _, shard := range maps {
 		var present handoffMark
-		if shelf.Lookup(&id, &present) != nil {
+		if shard.Lookup(&id, &present) != nil {
 			continue
 		}
 		if present.Writes == 0 { // only tracked
-			err = shelf.Update(&id, &mark, ebpf.UpdateExist)
+			err = shard.Update(&id, &mark, ebpf.UpdateExist)
 		}
 		return false, err
 	}
-	for _, shelf := range maps {
-		if err = shelf.Update(&id, &mark, ebpf.UpdateNoExist); errors.Is(err, ebpf.ErrKeyExist) {
+	for _, shard := range maps {
+		if err = shard.Update(&id, &mark, ebpf.UpdateNoExist); errors.Is(err, ebpf.ErrKeyExist) {
 			return false, nil
 		} else if !errors.Is(err, unix.E2BIG) {
 			return err == nil, err
@@ -167,9 +167,9 @@ func restore(maps []*ebpf.Map, m Mark) (added bool, err error) {
 // Unload takes marks out of the kernel, and leaves no entry in the journal.
 func (h *Handoff) Unload(marks []Mark) error {
 	return h.replan(func(plan *handoffPlan) error {
-		return h.withShelves(func(maps []*ebpf.Map) error {
+		return h.withShards(func(maps []*ebpf.Map) error {
 			for _, m := range marks {
-				if slices.ContainsFunc(maps, func(shelf *ebpf.Map) bool { return shelf.Delete(m.ID.raw()) == nil }) {
+				if slices.ContainsFunc(maps, func(shard *ebpf.Map) bool { return shard.Delete(m.ID.raw()) == nil }) {
 					plan.Room++
 				}
 				_ = h.objects.Judgements.Delete(m.ID.raw()) // most have none

@@ -10,89 +10,89 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
-// An errand is a file to look at.
-type errand struct {
+// A job is a file to look at.
+type job struct {
 	path      string
 	id        kernel.FileID // that it must have, unless zero
 	kind      uint32
 	hostWrote bool
 }
 
-// errands has a lane for each task, so that one task's files never hold up another's.
-type errands struct {
-	ring *kernel.Ring[kernel.Summons]
+// jobs has a queue for each task, so that one task's files never hold up another's.
+type jobs struct {
+	ring *kernel.Ring[kernel.Request]
 
 	mu      sync.Mutex
-	lanes   map[uint32]*lane
+	queues  map[uint32]*jobQueue
 	waiters []chan struct{} // for the ring to be read
 	closed  bool
 	workers sync.WaitGroup
 }
 
-type lane struct {
-	queue   map[errand]bool
+type jobQueue struct {
+	jobs    map[job]bool
 	wake    chan struct{}
 	waiters []chan struct{} // for one more pass over all that it holds
 }
 
-// A retry is an errand that could not be done yet. Nothing hooks close(), so a
+// A retry is a job that could not be done yet. Nothing hooks close(), so a
 // file that is still open for writing is looked at again and again.
 type retry struct {
 	since, due time.Time
 }
 
-func (g *Guard) summoned(s kernel.Summons) {
-	logError("answer a summons", g.Kernel.Answer(s.ID))
+func (g *Guard) requested(s kernel.Request) {
+	logError("answer a request", g.Kernel.Answer(s.ID))
 	for _, path := range g.journal.Paths(s.Device, s.Path) {
-		if s.Errand == kernel.ErrandElsewhere {
+		if s.Job == kernel.JobElsewhere {
 			g.notePlace(path, false)
 			return
 		}
-		g.send(s.Task, errand{path, s.ID, s.Kind, s.Errand == kernel.ErrandHostWrote})
+		g.send(s.Task, job{path, s.ID, s.Kind, s.Job == kernel.JobHostWrote})
 	}
 }
 
-// send queues an errand. One that is dropped leaves its file refused, and that refusal sends it again.
-func (g *Guard) send(task uint32, errand errand) {
-	e := &g.errands
+// send queues a job. One that is dropped leaves its file refused, and that refusal sends it again.
+func (g *Guard) send(task uint32, job job) {
+	e := &g.jobs
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
 		return
 	}
-	l := e.lanes[task]
+	l := e.queues[task]
 	if l == nil {
-		l = newLane()
-		if e.lanes == nil {
-			e.lanes = map[uint32]*lane{}
+		l = newJobQueue()
+		if e.queues == nil {
+			e.queues = map[uint32]*jobQueue{}
 		}
-		e.lanes[task] = l
+		e.queues[task] = l
 		e.workers.Go(func() { g.serve(task, l) })
 	}
-	if len(l.queue) < maxErrands {
-		l.queue[errand] = true
+	if len(l.jobs) < maxJobs {
+		l.jobs[job] = true
 	}
 	l.rouse()
 }
 
-func newLane() *lane { return &lane{queue: map[errand]bool{}, wake: make(chan struct{}, 1)} }
+func newJobQueue() *jobQueue { return &jobQueue{jobs: map[job]bool{}, wake: make(chan struct{}, 1)} }
 
-func (l *lane) rouse() {
+func (l *jobQueue) rouse() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (g *Guard) serve(task uint32, l *lane) {
-	e, retries := &g.errands, map[errand]retry{}
+func (g *Guard) serve(task uint32, l *jobQueue) {
+	e, retries := &g.jobs, map[job]retry{}
 	for {
 		e.mu.Lock()
-		batch, waiters := l.queue, l.waiters
-		l.queue, l.waiters = map[errand]bool{}, nil
+		batch, waiters := l.jobs, l.waiters
+		l.jobs, l.waiters = map[job]bool{}, nil
 		idle := len(batch) == 0 && len(retries) == 0 || g.ctx.Err() != nil
 		if idle {
-			delete(e.lanes, task)
+			delete(e.queues, task)
 		}
 		e.mu.Unlock()
 
@@ -113,29 +113,29 @@ func (g *Guard) serve(task uint32, l *lane) {
 	}
 }
 
-// pass does a batch of errands and the retries that are due, and returns when the next is.
-func (g *Guard) pass(batch map[errand]bool, retries map[errand]retry, all bool) time.Time {
-	for errand := range batch {
-		delete(retries, errand)
+// pass does a batch of jobs and the retries that are due, and returns when the next is.
+func (g *Guard) pass(batch map[job]bool, retries map[job]retry, all bool) time.Time {
+	for job := range batch {
+		delete(retries, job)
 	}
-	for errand, r := range retries {
+	for job, r := range retries {
 		if all || time.Now().After(r.due) {
-			batch[errand] = true
+			batch[job] = true
 		}
 	}
 	// A repository's own configs have shorter paths than those of its dependencies.
-	for _, errand := range slices.SortedFunc(maps.Keys(batch), func(a, b errand) int { return len(a.path) - len(b.path) }) {
+	for _, job := range slices.SortedFunc(maps.Keys(batch), func(a, b job) int { return len(a.path) - len(b.path) }) {
 		if g.ctx.Err() != nil {
 			break
 		}
-		r, patience := retries[errand], g.look(errand)
+		r, patience := retries[job], g.look(job)
 		if r.since.IsZero() {
 			r.since = time.Now()
 		}
 		waited := time.Since(r.since)
 		r.due = time.Now().Add(min(max(waited/8, time.Millisecond), time.Second))
-		if retries[errand] = r; waited >= patience || len(retries) > maxErrands {
-			delete(retries, errand)
+		if retries[job] = r; waited >= patience || len(retries) > maxJobs {
+			delete(retries, job)
 		}
 	}
 	next := time.Now().Add(time.Second)
@@ -147,7 +147,7 @@ func (g *Guard) pass(batch map[errand]bool, retries map[errand]retry, all bool) 
 	return next
 }
 
-func (e *errands) caughtUp() {
+func (e *jobs) caughtUp() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, waiter := range e.waiters {
@@ -158,7 +158,7 @@ func (e *errands) caughtUp() {
 
 // catchUp waits, within a limit, until the files that tasks have written so far
 // have been looked at: those of one task, or given 0, of all.
-func (e *errands) catchUp(ctx context.Context, task uint32) {
+func (e *jobs) catchUp(ctx context.Context, task uint32) {
 	ctx, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
 	await := func(enlist func(add func(*[]chan struct{}))) {
@@ -182,7 +182,7 @@ func (e *errands) catchUp(ctx context.Context, task uint32) {
 		}
 	})
 	await(func(add func(*[]chan struct{})) {
-		for key, l := range e.lanes {
+		for key, l := range e.queues {
 			if task == 0 || key == task {
 				add(&l.waiters)
 				l.rouse()
@@ -191,7 +191,7 @@ func (e *errands) catchUp(ctx context.Context, task uint32) {
 	})
 }
 
-func (e *errands) wait() {
+func (e *jobs) wait() {
 	e.mu.Lock()
 	e.closed = true
 	e.mu.Unlock()

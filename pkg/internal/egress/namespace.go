@@ -16,9 +16,9 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
-// A site is a network namespace in which the daemon serves tasks' sockets: it
+// A namespace is a network namespace in which the daemon serves tasks' sockets: it
 // has a firewall table there, a queue and relays. What crosses a guarded link needs none.
-type site struct {
+type namespace struct {
 	engine *Engine
 	ns     *network.Namespace
 	cookie uint64
@@ -35,8 +35,8 @@ type site struct {
 	queue    *nfqueue.Nfqueue
 }
 
-func (e *Engine) newSite(ns *network.Namespace) (*site, error) {
-	s := &site{engine: e, ns: ns}
+func (e *Engine) newNamespace(ns *network.Namespace) (*namespace, error) {
+	s := &namespace{engine: e, ns: ns}
 	s.ctx, s.stop = context.WithCancel(e.ctx)
 	cookie, err := ns.Cookie()
 	if s.cookie = cookie; err == nil {
@@ -48,7 +48,7 @@ func (e *Engine) newSite(ns *network.Namespace) (*site, error) {
 	return s, err
 }
 
-func (s *site) serveNames(members []firewall.Member) error {
+func (s *namespace) serveNames(members []firewall.Member) error {
 	return s.ns.Do(func() (err error) {
 		if s.sender, err = packet.NewSender(firewall.LocalMark); err != nil {
 			return err
@@ -67,15 +67,15 @@ func (s *site) serveNames(members []firewall.Member) error {
 	})
 }
 
-// showPulse is for home.
-func (s *site) showPulse() error {
+// showHeartbeat is for home.
+func (s *namespace) showHeartbeat() error {
 	if len(s.relays) == 0 {
 		return nil
 	}
-	return withFD(s.relays[0], s.engine.kernel.SetPulse)
+	return withFD(s.relays[0], s.engine.kernel.SetHeartbeat)
 }
 
-func (s *site) stopServing() (err error) {
+func (s *namespace) stopServing() (err error) {
 	s.stop()
 	for _, l := range s.relays {
 		err = errors.Join(err, l.Close())
@@ -86,7 +86,7 @@ func (s *site) stopServing() (err error) {
 	return err
 }
 
-func (s *site) close() error {
+func (s *namespace) close() error {
 	err := s.sockets.Close()
 	if s.firewall != nil {
 		err = errors.Join(err, s.firewall.Close())
@@ -100,44 +100,44 @@ func (s *site) close() error {
 	return err
 }
 
-// AddSite serves the task's sockets in another namespace, which it takes over.
-func (g *Guard) AddSite(ns *network.Namespace) error {
+// AddNamespace serves the task's sockets in another namespace, which it takes over.
+func (g *Guard) AddNamespace(ns *network.Namespace) error {
 	e := g.engine
 	e.opening.Lock()
 	defer e.opening.Unlock()
-	s, err := e.newSite(ns)
+	s, err := e.newNamespace(ns)
 	if err != nil {
 		ns.Close()
 		return err
 	}
-	if open := e.sites[s.cookie]; open != nil {
+	if open := e.namespaces[s.cookie]; open != nil {
 		err, s = errors.Join(s.stopServing(), s.close()), open
 	} else if err := s.serveNames(nil); err != nil {
 		return errors.Join(err, s.stopServing(), s.close())
 	}
 	e.mu.Lock()
-	e.sites[s.cookie] = s
+	e.namespaces[s.cookie] = s
 	e.mu.Unlock()
 	g.mu.Lock()
-	if !slices.Contains(g.sites, s) {
-		g.sites = append(g.sites, s)
+	if !slices.Contains(g.namespaces, s) {
+		g.namespaces = append(g.namespaces, s)
 		s.users++
 	}
 	g.mu.Unlock()
 	return errors.Join(err, g.steer())
 }
 
-// LeaveSites stops serving the task in other namespaces, which a site keeps in existence.
-func (g *Guard) LeaveSites() (err error) {
+// LeaveNamespaces stops serving the task in other namespaces, which serving keeps in existence.
+func (g *Guard) LeaveNamespaces() (err error) {
 	e := g.engine
 	e.opening.Lock()
 	defer e.opening.Unlock()
 	members := g.members()
 	g.mu.Lock()
-	sites := g.sites
-	g.sites = nil
+	namespaces := g.namespaces
+	g.namespaces = nil
 	g.mu.Unlock()
-	for _, s := range sites {
+	for _, s := range namespaces {
 		if s.users--; s.users > 0 {
 			for _, m := range members {
 				err = errors.Join(err, s.firewall.Delete(m))
@@ -145,7 +145,7 @@ func (g *Guard) LeaveSites() (err error) {
 			continue
 		}
 		e.mu.Lock()
-		delete(e.sites, s.cookie)
+		delete(e.namespaces, s.cookie)
 		e.mu.Unlock()
 		// Closing a queue waits for the kernel, which nothing else need do.
 		err = errors.Join(err, s.firewall.Remove())
@@ -161,7 +161,7 @@ func (g *Guard) firewalls() (all []*firewall.Firewall) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, s := range g.sites {
+	for _, s := range g.namespaces {
 		all = append(all, s.firewall)
 	}
 	return all
