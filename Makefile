@@ -12,20 +12,16 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo env) "PATH=$$PATH" SEAMWALL_
 ROOT_TEST = $(GO) test -count=1 -exec '$(subst $$PATH,$(PATH),$(AS_ROOT)) $(1)'
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 export NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
-# Slow under emulation, and about the daemon rather than the kernel. They run on
-# the host in `make test`, and in guests too in `make soak`.
-HOST_ONLY := Pairs|Rotating|Truncated|SearchDomains|RealClients|PolicyDir|FlowOutlasts|AMinute|Lookalike|CNAME|SRV|OnlyTheAnswer|DualStack|Quota|LeaveNothing|AllowOnALive|PauseAndResume|Fuzz|FloodLeaves|DetachCuts|Quarantine|ReusedPath|ResetReleases|ThroughAListedProxy|SwapsAndRestarts|FloodIsCounted|KilledDaemon|WithTheDaemonDead
-# Likewise for handoff, which the host may refuse: these run on one kernel in `make test`.
-ONE_KERNEL := GitConfigs|CronAndSystemd|AgentAndEditor|EverydayGit|LimitsAndFaults|PauseLifts|MarksOutlastCaches|ShareAFolder|TestScripts
-GUEST = $(GO) run ./vmtests -skip '$(HOST_ONLY)' -kernels
+# Each test says in which of these places it is left out; see tests/where.
+GUEST = $(GO) run ./vmtests -place first-guest -kernels
 # One guest at a time each, the longest first, so that two cores stay busy to the end.
 GUESTS := handoff-6.1 install handoff-7.3 others egress-interface egress-cgroup handoff-without-lsm runtimes upgrade
 RACE := SEAMWALL_TEST_BIN=$(CURDIR)/bin/race
 FUZZTIME ?= 30s
-# The first release, whose store and pinned maps every later one must take over.
-EARLIER ?= 6546c85
+# The latest release, whose store and pinned maps this one must take over.
+EARLIER ?= 0f6ad28
 
-.PHONY: build build-race dist demo test test-host test-race test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
+.PHONY: check build build-race dist demo test test-host test-race test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -39,6 +35,9 @@ demo: build ## show it at work, against servers of its own
 	@scripts/setup demo
 	$(GO) build -o bin/ ./demo
 	@$(AS_ROOT) bin/demo bin
+
+check: lint ## lint, and the tests that need neither root nor a guest
+	SEAMWALL_TEST_PLACE=check $(GO) test ./pkg/... ./deploy/...
 
 test: test-host test-race test-guests ## every test
 
@@ -56,13 +55,14 @@ test-guests: build ## on Debian's 6.1, 6.12 and 7.3, and on one without the bpf 
 guest-handoff-6.1:
 	$(GUEST) 6.1 ./tests/handoff
 	$(GUEST) 6.1 ./pkg/internal/egress
+	$(GUEST) 6.1 ./pkg/internal/kernel
 	$(GUEST) 6.1 -boots 2 ./tests/reboot
 
 guest-handoff-7.3:
-	$(GO) run ./vmtests -kernels 7.3 -skip '$(ONE_KERNEL)' ./tests/handoff
+	$(GO) run ./vmtests -kernels 7.3 -place later-guest ./tests/handoff
 
 guest-handoff-without-lsm:
-	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -skip '$(ONE_KERNEL)|Btrfs|EveryFileSystem' ./tests/handoff
+	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability -place without-lsm ./tests/handoff
 
 guest-egress-%:
 	$(GUEST) 6.1 -at $* ./tests/egress
@@ -119,6 +119,7 @@ soak: build-race fuzz ## the long cases at full size, with the race detector in 
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff
 	$(GO) run ./vmtests -boots 2 ./tests/reboot
+	$(GO) run ./vmtests -kernels 6.12 -large -full -timeout 2h -run StartAndReset ./tests/commands
 
 fuzz: build ## each parser for FUZZTIME
 	@grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' pkg | while IFS=' ' read -r file name; do \

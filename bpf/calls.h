@@ -190,7 +190,8 @@ static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 	if (!peer.port) // control messages on a connected socket
 		return true;
 	set_peer(ctx, ip6, &peer.addr, peer.port);
-	if (flow->state == FLOW_OPEN && flow->ruleset == task->ruleset && same_peer(&peer, &flow->key.peer) && flow->faithful)
+	if (flow->state == FLOW_OPEN && flow->key.task == task->key && flow->ruleset == task->ruleset &&
+	    same_peer(&peer, &flow->key.peer) && flow->faithful)
 		return true;
 
 	judge(task->ruleset, &peer, &verdict);

@@ -34,13 +34,17 @@
 // Makes bpf2go see an enum that no map holds.
 #define EXPORT_ENUM(name) const enum name *name##_type __attribute__((unused))
 
+// The rate of a task whose stricter rules are still being built. Its open flows
+// stall rather than end, as those rules may yet allow them.
+#define HELD (~0ULL)
+
 // Written only from user space. A key is never reused, though its slot is.
 struct task {
 	__u32 key;
 	__u32 ruleset;	// a policy swap is one write of this
 	__u64 deadline; // on the boot clock; 0 for none
 	__u64 budget;	// bytes; 0 for none
-	__u64 rate;	// bytes per second; 0 for none
+	__u64 rate;	// bytes per second; 0 for none, or HELD
 	__u8 audit;
 	__u8 guarded_uses; // a mask of enum use
 	__u8 refused_uses; // those that are enforced rather than audited

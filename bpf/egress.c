@@ -3,6 +3,7 @@
 
 #include "calls.h"
 #include "packets.h"
+#include "pauses.h"
 #include "steer.h"
 
 // What the daemon has learned from DNS. BPF never reads it; it is a map so that
@@ -20,6 +21,12 @@ struct memo {
 };
 
 MAP(memos, HASH, struct memo_key, struct memo, 1 << 19, BPF_F_NO_PREALLOC);
+
+// The last id of each kind that was handed out. BPF never reads it; it is a map so
+// that it lasts for as long as any socket or link can hold one of them.
+enum counter { COUNTER_TASKS, COUNTER_RULESETS, COUNTERS = 4 };
+EXPORT_ENUM(counter);
+MAP(counters, ARRAY, __u32, __u32, COUNTERS, 0);
 
 struct query {
 	__u8 link_header[16]; // the kernel wants one in a test packet

@@ -57,7 +57,7 @@ struct hello {
 	__u32 name;  // until judged, set once a daemon has sent some of its bytes
 	__u8 check;  // until judged, all the ways that it has
 	__u8 reason; // REASON_NONE until judged
-	// What a proxy was asked for. Without CHECK_PROXY it may be an earlier release's unset padding.
+	// What a proxy was asked for. It counts only with CHECK_PROXY.
 	__u16 tunnel_port;
 };
 
@@ -180,8 +180,8 @@ static __always_inline void adopt_approval(struct flow *flow, const struct hello
 
 	if (!hello || hello->cookie != cookie || !hello->reason)
 		return;
-	// It may be for an earlier connection with the same ends. An earlier release's flows have no number yet.
-	if (flow->hello_end && flow->hello_end != hello->first_seq)
+	// It may be for an earlier connection with the same ends.
+	if (flow->hello_end != hello->first_seq)
 		return;
 	flush(flow);
 	// Before the state, as another CPU may be judging the task's next segment.

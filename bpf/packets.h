@@ -283,7 +283,7 @@ static __always_inline struct flow *settled_flow(struct __sk_buff *skb, struct b
 
 	struct flow *flow = flow_of(sk, bpf_get_socket_cookie(skb), 0);
 
-	if (!flow || flow->ruleset != task->ruleset || (task->paused_until && flow->key.audited))
+	if (!flow || flow->key.task != task->key || flow->ruleset != task->ruleset || (task->paused_until && flow->key.audited))
 		return NULL;
 	if (flow->state == FLOW_LINKED)
 		return flow->inner_end == skb->ifindex ? flow : NULL;

@@ -6,11 +6,12 @@
 #include "process.h"
 #include "verdict.h"
 
-// Distinct tallies that a task may have between two drains.
+// Distinct tallies that a task may have between two drains, of what it is allowed
+// and again of what it is not.
 #define TALLY_QUOTA 512
 
-// The key with only a task set counts that task's tallies. Past the quota, a
-// key loses its peer and name, and so still counts by reason.
+// A key with no reason counts a task's tallies. Past the quota, a key loses its
+// peer and name, and so still counts by reason.
 struct tally_key {
 	__u32 task;
 	__u32 name;
@@ -86,7 +87,7 @@ __noinline int remember_owner(__u64 cookie)
 
 static __always_inline struct tally *insert_tally(void *map, struct tally_key *key, __u64 owner)
 {
-	struct tally_key quota_key = { .task = key->task };
+	struct tally_key quota_key = { .task = key->task, .name = !allows(key->reason) };
 
 	if (!bpf_map_update_elem(map, &quota_key, &empty_tally, BPF_NOEXIST))
 		bpf_ringbuf_output(&notices, (void *)&wake, sizeof(wake), 0);

@@ -246,6 +246,8 @@ static __always_inline __u8 exhausted(const struct task *task)
 {
 	if (task->deadline && bpf_ktime_get_boot_ns() > task->deadline)
 		return REASON_TTL;
+	if (task->rate == HELD)
+		return REASON_RATE;
 	if (!task->budget)
 		return REASON_NONE;
 
@@ -270,7 +272,7 @@ __noinline int charge(__u32 key, __u32 bytes)
 	if (task->rate) {
 		__u64 now = bpf_ktime_get_boot_ns();
 
-		if (usage->busy_until > now)
+		if (task->rate == HELD || usage->busy_until > now)
 			return REASON_RATE;
 		if (usage->busy_until + RATE_SLACK < now)
 			usage->busy_until = now - RATE_SLACK;

@@ -29,7 +29,8 @@ import (
 var (
 	kernels = flag.String("kernels", strings.Join(vm.Series, ","), "kernel series to boot")
 	pattern = flag.String("run", "", "run only the tests that match")
-	skipped = flag.String("skip", "", "leave out the tests that match")
+	place   = flag.String("place", "", "leave out the tests that say that they do not run in this place of tests/where")
+	keep    = flag.String("keep", "bin/consoles", "keep the console of a guest that fails in this folder")
 	points  = flag.String("at", "", "run the egress tests only at these points: cgroup, interface, both")
 	cmdline = flag.String("cmdline", "", "extra kernel parameters")
 	boots   = flag.Int("boots", 1, "boot each guest this many times, with one disk that lasts")
@@ -145,7 +146,7 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	for from, to := range binaries {
 		err = errors.Join(err, os.Link(filepath.Join(built, from), filepath.Join(share, to)))
 	}
-	for name, regexp := range map[string]string{"run": *pattern, "skip": *skipped, "bench": *bench, "at": *points} {
+	for name, regexp := range map[string]string{"run": *pattern, "place": *place, "bench": *bench, "at": *points} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(share, name), []byte(regexp), 0o644))
 	}
 	if *with != "" {
@@ -158,8 +159,9 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	what := strings.TrimSpace(fmt.Sprintf("%s on Linux %s %s", pkg, kernel.Release, strings.TrimSpace(*cmdline+" "+*points)))
 	fmt.Fprintln(out, "===", what)
 	start := time.Now()
-	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: out, Systemd: *systemd, Large: *large, CountInstructions: *bench != ""}
-	command := `./test -test.v -test.timeout=0 -test.run "$(cat run)" -test.skip "$(cat skip)"`
+	var console bytes.Buffer
+	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: io.MultiWriter(out, &console), Systemd: *systemd, Large: *large, CountInstructions: *bench != ""}
+	command := `./test -test.v -test.timeout=0 -test.run "$(cat run)"`
 	if *bench != "" {
 		command = `./test -test.timeout=0 -test.run '^$' -test.v -test.bench "$(cat bench)" -test.benchtime 1x`
 	}
@@ -174,14 +176,18 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	}
 	for boot := 1; boot <= *boots && err == nil; boot++ {
 		var status int
-		opts.Script = fmt.Sprintf("SEAMWALL_TEST_BOOT=%d SEAMWALL_TEST_BIN=$PWD SEAMWALL_TEST_AT=$(cat at) %s", boot, command)
+		opts.Script = fmt.Sprintf("SEAMWALL_TEST_BOOT=%d SEAMWALL_TEST_BIN=$PWD SEAMWALL_TEST_AT=$(cat at) SEAMWALL_TEST_PLACE=$(cat place) %s", boot, command)
 		if status, err = kernel.Run(ctx, opts); err == nil && status != 0 {
 			err = errors.New("tests failed")
 		}
 	}
+	if crash := vm.Crash(console.Bytes()); crash != "" {
+		err = errors.Join(fmt.Errorf("the kernel said %q", crash), err)
+	}
 	if err != nil {
-		fmt.Fprintf(out, "FAIL\t%s\n", what)
-		return fmt.Errorf("%s: %w", what, err)
+		kept := filepath.Join(*keep, fmt.Sprintf("%s-%s-%s.txt", binaryOf(pkg), kernel.Release, filepath.Base(share)))
+		fmt.Fprintf(out, "FAIL\t%s\t(its console is in %s)\n", what, kept)
+		return errors.Join(fmt.Errorf("%s: %w", what, err), os.MkdirAll(*keep, 0o755), os.WriteFile(kept, console.Bytes(), 0o644))
 	}
 	fmt.Fprintf(out, "ok  \t%s\t%s\n", what, time.Since(start).Round(time.Second))
 	return nil

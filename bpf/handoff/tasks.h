@@ -3,18 +3,10 @@
 #pragma once
 
 #include "../cgroups.h"
+#include "../pauses.h"
 #include "hook.h"
 
 #define EXEMPT 1 // as the end of a pause: the self-test must see refusals while the node is paused
-
-// By task; key 0 is the node. It is written from user space, with or without a
-// daemon, and ends by the clock alone.
-struct pause {
-	__u32 egress_until; // seconds on the boot clock
-	__u32 handoff_until;
-};
-
-MAP(pauses, HASH, __u32, struct pause, MAX_TASKS, BPF_F_NO_PREALLOC);
 
 // Tasks with one owner share their files freely. This outlasts the tasks.
 MAP(task_owners, HASH, __u32, __u64, 1 << 18, BPF_F_NO_PREALLOC);

@@ -1,13 +1,12 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -35,10 +34,10 @@ func durationFlag(c *cli.Context, name string) (d policy.Duration, err error) {
 
 // answerOf turns the daemon's refusal into the exit status that it stands for.
 func answerOf(err error) error {
-	switch refusal := (*client.Error)(nil); {
-	case !errors.As(err, &refusal) || refusal.Status >= http.StatusInternalServerError:
+	switch fault.KindOf(err) {
+	case "", fault.Timeout:
 		return err
-	case refusal.Status == http.StatusBadRequest:
+	case fault.Invalid:
 		return exit{statusUsage, err}
 	}
 	return exit{statusNo, err}

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -24,7 +24,7 @@ func approveCommand() *cli.Command {
 		},
 		Before: wantArgs(1, -1),
 		Action: func(c *cli.Context) error {
-			if c.IsSet("digest") && (c.NArg() > 1 || c.String("digest") == "") {
+			if c.IsSet("digest") && c.NArg() > 1 {
 				return usagef("--digest takes a digest, and goes with one file")
 			}
 			return eachFile(c, "approved", approve)
@@ -98,7 +98,7 @@ func revertCommand() *cli.Command {
 				case err != nil || file.Reverted || wantsJSON(c):
 					return f.show(file, err)
 				case file.Approved:
-					return &client.Error{Status: http.StatusConflict, Message: "it was approved, and so is the host's own now (edit it, or delete it)"}
+					return fault.Conflict.Errorf("it was approved, and so is the host's own now (edit it, or delete it)")
 				}
 				_, err = fmt.Printf("%s: nothing to revert; no task has left a command in it\n", text.Escape(r.file))
 				return err

@@ -14,7 +14,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/assure/probe"
 	"github.com/seamwall/seamwall/pkg/internal/assure/selftest"
 	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
-	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
@@ -64,7 +63,9 @@ func Main(args []string) int {
 		err = probe.Inside()
 	default:
 		app := newApp()
-		err = app.Run(flagsFirst(app, args))
+		if args, err = readArguments(app, args); err == nil {
+			err = app.Run(args)
+		}
 	}
 	if err == nil {
 		return 0
@@ -149,45 +150,6 @@ func noSuchCommand(c *cli.Context) error {
 		names = append(names, command.Name)
 	}
 	return usagef("unknown command %q (%s)", c.Args().First(), text.Suggest(c.Args().First(), names))
-}
-
-// flagsFirst lets flags follow a command's arguments, which the library does
-// not. The arguments of `run` and the wrapper are another program's, and stay as they are.
-func flagsFirst(app *cli.App, args []string) []string {
-	flags, commands := app.Flags, app.Commands
-	head, operands := slices.Clone(args[:1]), []string{}
-	for i := 1; i < len(args); i++ {
-		arg := args[i]
-		next := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(arg) })
-		switch {
-		case arg == "--":
-			operands, i = append(operands, args[i+1:]...), len(args)
-		case len(arg) > 1 && arg[0] == '-':
-			if head = append(head, arg); takesValue(flags, strings.TrimLeft(arg, "-")) {
-				if i++; i == len(args) {
-					return args
-				}
-				head = append(head, args[i])
-			}
-		case next >= 0 && arg != "run" && arg != oci.WrapperCommand:
-			head, flags, commands = append(head, arg), commands[next].Flags, commands[next].Subcommands
-		case len(commands) > 0:
-			return args
-		default:
-			operands = append(operands, arg)
-		}
-	}
-	if len(operands) == 0 {
-		return head
-	}
-	return slices.Concat(head, []string{"--"}, operands)
-}
-
-func takesValue(flags []cli.Flag, name string) bool {
-	return slices.ContainsFunc(flags, func(flag cli.Flag) bool {
-		_, isBool := flag.(*cli.BoolFlag)
-		return !isBool && slices.Contains(flag.Names(), name)
-	})
 }
 
 // wantArgs checks the number of a command's arguments. A most below 0 means any.

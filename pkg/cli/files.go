@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"slices"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
@@ -65,9 +65,8 @@ func eachFile(c *cli.Context, refused string, handle func(f *fileCommand, r rout
 	f := &fileCommand{Context: c, in: in}
 	for _, arg := range c.Args().Slice() {
 		r, err := routeTo(arg)
-		var refusal *client.Error
 		switch err = handle(f, r, err); {
-		case errors.As(err, &refusal) && refusal.Status == http.StatusConflict:
+		case errors.Is(err, fault.Conflict):
 			printError(fmt.Errorf("%s is not %s: %w", text.Escape(arg), refused, err))
 			f.status = max(f.status, statusNo)
 		case err != nil:

@@ -13,7 +13,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
+	"reflect"
+	"syscall"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -38,7 +39,7 @@ func New(stateDir string) (*Client, error) {
 		DisableKeepAlives: true, // the daemon judges its caller once for each connection
 		DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 			err = l.WithSocket(func(path string) error {
-				conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+				conn, err = dial(ctx, path)
 				return err
 			})
 			if err != nil {
@@ -47,6 +48,16 @@ func New(stateDir string) (*Client, error) {
 			return conn, nil
 		},
 	}}}, nil
+}
+
+// dial waits while others fill the socket's backlog.
+func dial(ctx context.Context, path string) (net.Conn, error) {
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(time.Millisecond) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if !errors.Is(err, syscall.EAGAIN) || time.Now().After(deadline) {
+			return conn, err
+		}
+	}
 }
 
 type dialError struct{ error }
@@ -125,13 +136,12 @@ type EventQuery struct {
 
 // Events yields events in order. After an error it yields no more.
 func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Event, error] {
-	values := url.Values{
-		"task": {q.Task}, "kind": {string(q.Kind)}, "verdict": {string(q.Verdict)}, "since": {q.Since.Format(time.RFC3339Nano)},
-		"after": {strconv.FormatUint(q.After, 10)}, "last": {strconv.Itoa(q.Last)}, "follow": {strconv.FormatBool(q.Follow)},
-		"reason": {string(q.Reason)}, "policy": {q.Policy}, "until": {q.Until.Format(time.RFC3339Nano)},
-	}
+	path := withQuery("events", map[string]any{
+		"task": q.Task, "kind": q.Kind, "verdict": q.Verdict, "reason": q.Reason, "policy": q.Policy,
+		"since": q.Since, "until": q.Until, "after": q.After, "last": max(q.Last, 0), "follow": q.Follow,
+	})
 	return func(yield func(*event.Event, error) bool) {
-		body, err := c.do(ctx, http.MethodGet, "events?"+values.Encode(), nil)
+		body, err := c.do(ctx, http.MethodGet, path, nil)
 		if err != nil {
 			yield(nil, err)
 			return
@@ -145,12 +155,24 @@ func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Even
 				yield(nil, fmt.Errorf("read events: %w", err))
 				return
 			}
-			// An earlier release's daemon knows fewer filters.
-			if q.Match(e) && !yield(e, nil) {
+			if !yield(e, nil) {
 				return
 			}
 		}
 	}
+}
+
+// withQuery leaves out the parameters that have their zero values, as the daemon refuses an empty one.
+func withQuery(path string, parameters map[string]any) string {
+	values := url.Values{}
+	for name, value := range parameters {
+		if at, isTime := value.(time.Time); isTime && !at.IsZero() {
+			values.Set(name, at.Format(time.RFC3339Nano))
+		} else if !isTime && !reflect.ValueOf(value).IsZero() {
+			values.Set(name, fmt.Sprint(value))
+		}
+	}
+	return path + "?" + values.Encode()
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string, request any) (*T, error) {
@@ -178,11 +200,11 @@ func (c *Client) do(ctx context.Context, method, path string, request any) (io.R
 		return nil, err
 	}
 	resp, err := c.http.Do(req)
-	if dial := (dialError{}); errors.As(err, &dial) {
-		if layout.IsAbsent(dial) {
+	if failed := (dialError{}); errors.As(err, &failed) {
+		if layout.IsAbsent(failed) {
 			return nil, ErrNoDaemon
 		}
-		return nil, fmt.Errorf("reach the daemon: %w", dial)
+		return nil, fmt.Errorf("reach the daemon: %w", failed)
 	} else if err != nil {
 		return nil, fmt.Errorf("call the daemon: %w", errors.Unwrap(err))
 	}
@@ -191,9 +213,7 @@ func (c *Client) do(ctx context.Context, method, path string, request any) (io.R
 	}
 	defer resp.Body.Close()
 	refusal := &Error{Status: resp.StatusCode}
-	if json.NewDecoder(resp.Body).Decode(refusal) != nil && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusMethodNotAllowed) {
-		refusal.Message = resp.Status + ": the daemon may be from an earlier release (restart it)"
-	}
+	_ = json.NewDecoder(resp.Body).Decode(refusal) // then the status is the message
 	refusal.Message = cmp.Or(refusal.Message, resp.Status)
 	return nil, refusal
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -96,7 +95,7 @@ func (c *Client) FileAsRead(ctx context.Context, path, digest string) (*File, er
 // Approve lets the host run a file as it is now. If digest is not empty, the
 // content must have it. In a folder it approves all but the urgent roles.
 func (c *Client) Approve(ctx context.Context, path, digest string) (*File, error) {
-	return call[File](ctx, c, http.MethodPost, "approvals?"+url.Values{"path": {path}, "digest": {digest}}.Encode(), nil)
+	return call[File](ctx, c, http.MethodPost, withQuery("approvals", map[string]any{"path": path, "digest": digest}), nil)
 }
 
 // ApproveAll approves every file in a folder, whatever its role.
@@ -111,6 +110,5 @@ func (c *Client) Revert(ctx context.Context, path string) (*File, error) {
 
 // Review lists marked files.
 func (c *Client) Review(ctx context.Context, q ReviewQuery) (*Review, error) {
-	values := url.Values{"path": {q.Path}, "task": {q.Task}, "diff": {strconv.FormatBool(q.Diff)}, "urgent": {strconv.FormatBool(q.Urgent)}}
-	return call[Review](ctx, c, http.MethodGet, "review?"+values.Encode(), nil)
+	return call[Review](ctx, c, http.MethodGet, withQuery("review", map[string]any{"path": q.Path, "task": q.Task, "diff": q.Diff, "urgent": q.Urgent}), nil)
 }

@@ -1,10 +1,12 @@
 package client
 
 import (
+	"net/http"
 	"net/netip"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -132,3 +134,11 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Unwrap gives Seamwall's own commands the kind of refusal that the status stands for.
+func (e *Error) Unwrap() error {
+	return map[int]error{
+		http.StatusBadRequest: fault.Invalid, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
+		http.StatusConflict: fault.Conflict, http.StatusGatewayTimeout: fault.Timeout,
+	}[e.Status]
+}

@@ -78,6 +78,7 @@ const (
 	ReasonAttached      Reason = "attached"
 	ReasonQuarantined   Reason = "quarantined"
 	ReasonLifted        Reason = "quarantine-lifted"
+	ReasonNotLoaded     Reason = "rules-not-loaded"
 	ReasonReleased      Reason = "released"
 	ReasonDisplaced     Reason = "displaced"
 	ReasonLateLink      Reason = "late-link"
@@ -124,6 +125,7 @@ var meanings = map[Reason]string{
 	ReasonForged:            "the source address is not the task's",
 	ReasonAttached:          "a live task got another cgroup or link",
 	ReasonQuarantined:       "the task is in quarantine",
+	ReasonNotLoaded:         "the task is cut off until its new rules are loaded",
 	ReasonLifted:            "the task's quarantine was lifted",
 	ReasonReleased:          "what was left of the task is no longer enforced",
 	ReasonDisplaced:         "Seamwall's program on a link was removed or overtaken, and has been put back",

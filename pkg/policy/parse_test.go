@@ -57,7 +57,6 @@ func TestSpellingsOfOnePolicy(t *testing.T) {
 		"byte-order mark":     "\ufeff" + clean,
 		"UTF-16LE":            utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE":            utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"comments and blanks": swap("\n", " # note\n\n\t\n"),
 		"Latin-1 comment":     "# caf\xe9\n" + clean,
 		"document markers":    "---\n" + clean + "---\n",

@@ -18,6 +18,7 @@ import (
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestNothingIsReachableByDefault(t *testing.T) {
@@ -133,6 +134,7 @@ func TestMappedAddressGetsTheVerdictOfIPv4(t *testing.T) {
 }
 
 func TestDualStackClientFallsBack(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		far := h.Watch(t)
 		// With this timer, curl tries the other family only if the first fails outright.

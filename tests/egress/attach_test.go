@@ -16,6 +16,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 var okAt7, otherAt7 = at(bed.V4.OK, bed.EchoPort), at(bed.V4.Other, bed.EchoPort)
@@ -74,6 +75,7 @@ func TestAttachAgainReplacesThePolicy(t *testing.T) {
 }
 
 func TestDetachCutsOffUntilReleased(t *testing.T) {
+	where.Host(t)
 	task := attached(t, h.Shared, reaching(okAt7))
 	open := dial(t, task, "tcp", okAt7)
 	h.Shared.Call(t, "detach", task.ID).Want(t, 0, "cut off")
@@ -110,6 +112,7 @@ func isFrozen(t *testing.T, cgroup string) bool {
 }
 
 func TestQuarantine(t *testing.T) {
+	where.Host(t)
 	task := h.Shared.Task(t, fmt.Sprintf("{mode: audit, egress: {allow: %q}}", okAt7))
 	open, spare := dial(t, task, "tcp", okAt7), socket(t, task, unix.AF_INET, unix.SOCK_STREAM, 0)
 	h.Shared.Call(t, "quarantine", task.ID).Want(t, 0, "is cut off")
@@ -132,6 +135,7 @@ func TestQuarantine(t *testing.T) {
 }
 
 func TestQuarantinedTaskCanBeThawedAfterADetach(t *testing.T) {
+	where.Host(t)
 	h.OnlyAt(t, h.AtBoth)
 	task := attached(t, h.Shared, "")
 	h.Shared.Call(t, "quarantine", task.ID).Want(t, 0)
@@ -170,6 +174,7 @@ func TestTTLEndsAnAttachedTask(t *testing.T) {
 }
 
 func TestResetReleasesAttachedTasks(t *testing.T) {
+	where.Host(t)
 	daemon := h.NewDaemon(t).Start(t)
 	task := attached(t, daemon, "")
 	wantErrno(t, tryEcho(task, "tcp", okAt7), unix.EPERM)
@@ -187,6 +192,7 @@ func TestAttachedTaskCannotUseTheAPI(t *testing.T) {
 }
 
 func TestReusedPathOrIndexInheritsNothing(t *testing.T) {
+	where.Host(t)
 	first := attached(t, h.Shared, "{egress: {allow: ok.test:7}}")
 	open := dial(t, first, "tcp", at(resolve(t, first, bed.V4, "ok.test"), bed.EchoPort))
 	h.Must(t, echo(open, "first"))

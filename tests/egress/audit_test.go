@@ -11,6 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 const auditing = "{mode: audit, egress: {allow: [{to: [ok.test, local.ok.test], ports: [80, 443]}], deny: [bad.ok.test], budget: 1GB}}"
@@ -67,6 +68,7 @@ func TestAuditReportsAndRefusesNothing(t *testing.T) {
 }
 
 func TestAuditPassesWithTheDaemonDead(t *testing.T) {
+	where.Host(t)
 	task := h.Shared.Task(t, auditing)
 	for _, f := range bed.Families {
 		resolve(t, task, f, "ok.test") // so that its connections are steered to the queue

@@ -19,6 +19,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestNewPolicyCutsOnlyWhatItNoLongerAllows(t *testing.T) {
@@ -47,6 +48,7 @@ func TestNewPolicyCutsOnlyWhatItNoLongerAllows(t *testing.T) {
 }
 
 func TestSwapsAndRestartsUnderTraffic(t *testing.T) {
+	where.Host(t)
 	f := bed.V4
 	task, far := allow(t, "ok.test:7"), h.Watch(t)
 	address := at(resolve(t, task, f, "ok.test"), bed.EchoPort)
@@ -84,6 +86,7 @@ func TestSwapsAndRestartsUnderTraffic(t *testing.T) {
 }
 
 func TestKilledDaemonLeavesTasksEnforced(t *testing.T) {
+	where.Host(t)
 	f := bed.V6
 	task := allow(t, "ok.test, twin.test, %q", at(f.Other, bed.EchoPort))
 	address := at(resolve(t, task, f, "ok.test"), 443)
@@ -119,6 +122,7 @@ func TestKilledDaemonLeavesTasksEnforced(t *testing.T) {
 
 // The dead daemon's table goes on feeding the queue while the next one sets that up.
 func TestKilledDaemonComesBackUnderAFlood(t *testing.T) {
+	where.Host(t)
 	f, task := bed.V4, allow(t, "ok.test")
 	flooding := dial(t, allow(t, "ok.test"), "udp", at(f.Resolver, 53))
 	wire, err := question("other.test", dns.TypeA).Pack()
@@ -166,6 +170,7 @@ func TestFlushedFirewallLetsNothingOut(t *testing.T) {
 }
 
 func TestFloodIsCountedExactly(t *testing.T) {
+	where.Host(t)
 	task := h.Shared.Task(t, "")
 	wantErrno(t, tryEcho(task, "tcp", at(bed.V6.Other, bed.EchoPort)), unix.EPERM) // so that none waits for its neighbour
 	fd, attempts := socket(t, task, unix.AF_INET6, unix.SOCK_DGRAM, 0), h.Size(5_000, 100_000, 1_000_000)
@@ -249,6 +254,7 @@ func TestRateIsSharedByConnections(t *testing.T) {
 }
 
 func TestPolicyDirKeepsTheLastGoodVersion(t *testing.T) {
+	where.Host(t)
 	dir := h.Folder(t)
 	// As the kubelet updates a ConfigMap: a new folder, then one rename of a link.
 	publish := func(version, spec string) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func zipOf(t *testing.T, files map[string]string) []byte {
@@ -97,6 +98,7 @@ func serveSSH(t *testing.T) {
 }
 
 func TestRealClientsOfSSHGoByName(t *testing.T) {
+	where.Host(t)
 	serveSSH(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		login := "ssh -F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -" + f.Name[3:]
@@ -114,6 +116,7 @@ func TestRealClientsOfSSHGoByName(t *testing.T) {
 var packagesServed sync.Once
 
 func TestRealClientsNeedNoProxySettings(t *testing.T) {
+	where.Host(t)
 	packagesServed.Do(func() { servePackages(t) })
 	clients := map[string]string{
 		"curl": "curl -fsS https://ok.test/",

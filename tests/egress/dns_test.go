@@ -17,6 +17,7 @@ import (
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func wantRcode(t *testing.T, answer *dns.Msg, rcode int) {
@@ -90,6 +91,7 @@ func TestOnlyTheResolverIsAsked(t *testing.T) {
 }
 
 func TestLookalikeNamesAreRefused(t *testing.T) {
+	where.Host(t)
 	task, far := h.Shared.Task(t, `{egress: {allow: [ok.test, "*.ok.test", "*.fine.test"], deny: [bad.fine.test]}}`), h.Watch(t)
 	for _, name := range []string{"notok.test", "ok.test.other.test", `a\.ok.test`, `ok\.test`, `other\000.ok.test`, `ok.test\000.other.test`, "BAD.fine.test.", `\027[2J.test`} {
 		wantRcode(t, exchange(t, task, "udp", bed.V4.Resolver, question(name, dns.TypeA)), dns.RcodeNameError)
@@ -106,6 +108,7 @@ func TestLookalikeNamesAreRefused(t *testing.T) {
 }
 
 func TestCNAMEChain(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		h.Bed.DNS.Set("www.ok.test. 300 CNAME edge.cdn.test.", "edge.cdn.test. 300 CNAME tail.cdn.test.", record(f, "tail.cdn.test", 0, nth(f, 1)))
 		task, stranger := allow(t, "www.ok.test"), allow(t, "www.ok.test")
@@ -121,6 +124,7 @@ func TestCNAMEChain(t *testing.T) {
 }
 
 func TestSRVAndItsTarget(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		h.Bed.DNS.Set("_http._tcp.ok.test. 60 SRV 0 0 80 mirror.cdn.test.", record(f, "mirror.cdn.test", 60, nth(f, 3)))
 		task := allow(t, "ok.test:80")
@@ -140,6 +144,7 @@ const lookupInC = `#include <netdb.h>
 int main(int argc, char **argv) { struct addrinfo *found; return getaddrinfo(argv[1], "443", 0, &found) != 0; }`
 
 func TestSearchDomains(t *testing.T) {
+	where.Host(t)
 	musl := exec.Command("musl-gcc", "-static", "-xc", "-", "-o", h.Public+"/musl-lookup")
 	musl.Stdin = strings.NewReader(lookupInC)
 	h.Finish(t, musl).Want(t, 0)
@@ -212,6 +217,7 @@ func TestResolverWhereverItIs(t *testing.T) {
 }
 
 func TestTruncatedAnswerIsRetriedOverTCP(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		var records []string
 		for i := range 100 {
@@ -233,6 +239,7 @@ func TestTruncatedAnswerIsRetriedOverTCP(t *testing.T) {
 }
 
 func TestPairsOfQuestionsFromOneSocket(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		task := allow(t, "ok.test")
 		conn := &dns.Conn{Conn: dial(t, task, "udp", at(f.Resolver, 53))}
@@ -256,6 +263,7 @@ func TestPairsOfQuestionsFromOneSocket(t *testing.T) {
 }
 
 func TestOnlyTheAnswerToTheQuestionIsLearned(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		rr := func(name string, n int) dns.RR {
 			parsed, _ := dns.NewRR(record(f, name, 60, nth(f, n)))
@@ -323,6 +331,7 @@ func TestQUICAndECHAreKeptOut(t *testing.T) {
 }
 
 func TestRotatingNameDisturbsNothing(t *testing.T) {
+	where.Host(t)
 	f := bed.V6 // the bed's IPv4 network is too small
 	var next atomic.Int32
 	h.Bed.DNS.Handle("rotate.ok.test", func(w dns.ResponseWriter, query *dns.Msg) {
@@ -346,6 +355,7 @@ func TestRotatingNameDisturbsNothing(t *testing.T) {
 }
 
 func TestAddressIsUsableAMinuteAfterItsTTL(t *testing.T) {
+	where.Host(t)
 	h.OnlyAt(t, h.AtCgroup, h.AtInterface)
 	h.Bed.DNS.Set(record(bed.V4, "brief.ok.test", 5, bed.V4.OK))
 	task := allow(t, "brief.ok.test")
@@ -356,6 +366,7 @@ func TestAddressIsUsableAMinuteAfterItsTTL(t *testing.T) {
 }
 
 func TestFlowOutlastsTTLAndGrace(t *testing.T) {
+	where.Host(t)
 	daemon := h.NewDaemon(t, "--dns-grace", "3s").Start(t)
 	h.Bed.DNS.Set("head.ok.test. 0 CNAME gone.cdn.test.", record(bed.V4, "gone.cdn.test", 0, bed.V4.OK))
 	task := daemon.Task(t, "{egress: {allow: head.ok.test}}")

@@ -9,9 +9,11 @@ import (
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestEndedTasksLeaveNothing(t *testing.T) {
+	where.Host(t)
 	daemon := h.NewDaemon(t).Start(t)
 	comeAndGo := func(t *testing.T) {
 		task := daemon.Task(t, "{egress: {allow: ok.test}}")

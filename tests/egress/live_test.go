@@ -11,9 +11,11 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestAllowOnALiveTask(t *testing.T) {
+	where.Host(t)
 	task, far := h.Shared.Task(t, "{egress: {deny: [bad.test]}}"), h.Watch(t)
 	other := bed.At(bed.V4.Other, 7)
 	wantErrno(t, tryEcho(task, "tcp", other), unix.EPERM)
@@ -39,6 +41,7 @@ func TestAllowOnALiveTask(t *testing.T) {
 }
 
 func TestPauseAndResume(t *testing.T) {
+	where.Host(t)
 	paused, bystander := h.Shared.Task(t, ""), h.Shared.Task(t, "")
 	other := bed.At(bed.V4.Other, 7)
 	pause := func(length string, more ...string) h.Result {

@@ -18,6 +18,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 const proxyPort = 3128
@@ -46,6 +47,7 @@ func startProxy(t *testing.T, f bed.Family) (string, func() string) {
 const proxied = "{egress: {allow: {to: [%s], ports: [80, 443]}, proxies: [%q]}}"
 
 func TestClientsWorkThroughAListedProxy(t *testing.T) {
+	where.Host(t)
 	eachFamily(t, func(t *testing.T, f bed.Family) {
 		proxy, log := startProxy(t, f)
 		result, task := h.Shared.Exec(t, fmt.Sprintf(proxied, "ok.test", proxy), fmt.Sprintf(`

@@ -11,9 +11,11 @@ import (
 
 	"github.com/seamwall/seamwall/tests/bed"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestUnfinishedHellosMeetTheirOwnTasksQuota(t *testing.T) {
+	where.Host(t)
 	const quota = 1024
 	task, neighbour := allow(t, "ok.test"), allow(t, "ok.test")
 	address := at(resolve(t, task, bed.V4, "ok.test"), 443)
@@ -34,6 +36,7 @@ func TestUnfinishedHellosMeetTheirOwnTasksQuota(t *testing.T) {
 }
 
 func TestUnansweredQuestionsMeetTheirOwnTasksQuota(t *testing.T) {
+	where.Host(t)
 	h.Bed.DNS.Handle("mute.ok.test", func(dns.ResponseWriter, *dns.Msg) {})
 	task, neighbour := allow(t, "mute.ok.test"), allow(t, "ok.test")
 	conn := &dns.Conn{Conn: dial(t, task, "udp", at(bed.V4.Resolver, 53))}
@@ -45,6 +48,7 @@ func TestUnansweredQuestionsMeetTheirOwnTasksQuota(t *testing.T) {
 }
 
 func TestFloodLeavesANeighbourItsLookups(t *testing.T) {
+	where.Host(t)
 	flooder, neighbour := allow(t, "ok.test"), allow(t, "ok.test")
 	address := at(resolve(t, flooder, bed.V4, "ok.test"), 443)
 	var stop atomic.Bool

@@ -14,6 +14,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 // A service is a socket of the host's, as Docker's is.
@@ -109,6 +110,7 @@ a = s.socket(s.AF_UNIX); a.bind("own"); a.listen(); os.fork() or (os.closerange(
 }
 
 func TestTasksThatShareAFolder(t *testing.T) {
+	where.OneGuest(t)
 	const write, use = "echo >$0/data; echo >$0/more", "cat $0/data $0/more"
 	try := func(t *testing.T, flags ...string) (writer, reader h.Run, result h.Result) {
 		t.Helper()
@@ -138,6 +140,7 @@ func TestTasksThatShareAFolder(t *testing.T) {
 }
 
 func TestPauseLiftsHandoffAndSockets(t *testing.T) {
+	where.OneGuest(t)
 	dir := h.Folder(t)
 	hosts, s := listen(t, "unix", dir+"/socket"), begin(t, h.Shared, dir)
 	s.do(t, plant("script")).Want(t, 0)

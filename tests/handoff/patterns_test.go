@@ -10,6 +10,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 // A pattern is one way for a task to have the host run its code. Each script
@@ -201,6 +202,7 @@ func TestPrograms(t *testing.T) {
 func TestGitConfigs(t *testing.T) { tryEachMode(t, gitPatterns(), "denied") }
 
 func TestAgentAndEditorConfigs(t *testing.T) {
+	where.OneGuest(t)
 	standIns(t)
 	tryEachMode(t, agentPatterns(), "denied")
 }
@@ -208,6 +210,7 @@ func TestAgentAndEditorConfigs(t *testing.T) {
 func TestStartupFiles(t *testing.T) { tryEachMode(t, startupPatterns(), "denied") }
 
 func TestScripts(t *testing.T) {
+	where.OneGuest(t)
 	tryEachMode(t, scriptPatterns(), "audited")
 	t.Run("enforce for scripts", func(t *testing.T) {
 		try(t, scriptPatterns(), "denied", strict(t, "{handoff: {uses: {script: enforce}}}")...)

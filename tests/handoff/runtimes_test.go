@@ -16,9 +16,11 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/policy"
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestCronAndSystemd(t *testing.T) {
+	where.OneGuest(t)
 	for name, c := range map[string]struct{ task, host, file string }{
 		// The folder is known by where the host has mounted it.
 		"cron": {

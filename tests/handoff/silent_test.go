@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestTaskBuildsAndRunsItsOwnCode(t *testing.T) {
@@ -42,6 +43,7 @@ func TestReadingIsNoUse(t *testing.T) {
 }
 
 func TestEverydayGitIsSilent(t *testing.T) {
+	where.OneGuest(t)
 	const hostsWork = "git status; git diff; git log; " + commit
 	for name, before := range map[string]string{
 		"in a new repository":        "",
@@ -109,6 +111,7 @@ func TestReusedInodeNumberIsNotMarked(t *testing.T) {
 }
 
 func TestBtrfsSubvolumesAreApart(t *testing.T) {
+	where.WithLSM(t)
 	dir := mount(t, "btrfs")
 	// Subvolumes can be told apart only if btrfs was loaded before the programs.
 	task(t, dir, plant("early"))

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func TestOverlayFromEitherSide(t *testing.T) {
@@ -50,6 +51,7 @@ func TestOverlayFromEitherSide(t *testing.T) {
 const configs = "git init -q --template= harmless; git init -q --template= harmful; git -C harmful config core.fsmonitor ': >../ran;:'\n"
 
 func TestEveryFileSystemAndDepth(t *testing.T) {
+	where.WithLSM(t)
 	deep := strings.Repeat("a-long-name/", 100)
 	dirs := map[string]string{"tmpfs": h.Folder(t)}
 	for _, kind := range []string{"ext4", "xfs", "btrfs"} {
@@ -70,6 +72,7 @@ func TestEveryFileSystemAndDepth(t *testing.T) {
 }
 
 func TestMarksOutlastCachesAndTheDaemon(t *testing.T) {
+	where.OneGuest(t)
 	dir := mount(t, "ext4")
 	host(t, dir, "mkdir hosts; "+plant("hosts/script")+"git init -q --template= later").Want(t, 0)
 	s := begin(t, h.Shared, dir)
@@ -111,6 +114,7 @@ func TestMarksOutlastCachesAndTheDaemon(t *testing.T) {
 
 // One daemon serves these, since a start is slow in a guest.
 func TestLimitsAndFaults(t *testing.T) {
+	where.OneGuest(t)
 	const quota = 100
 	daemon := h.NewDaemon(t, "--mark-quota", fmt.Sprint(quota))
 	root(t, "/", "mkdir "+daemon.State+"; mount -t tmpfs -o size=8M none "+daemon.State)

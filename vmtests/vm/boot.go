@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -36,6 +37,12 @@ type Options struct {
 	// CountInstructions makes a nanosecond of the guest's clock one instruction.
 	CountInstructions bool
 }
+
+// At loglevel 0 the kernel would keep even these to itself.
+var crash = regexp.MustCompile(`\[ *\d+\.\d+\] (Kernel panic|Oops|BUG:|kernel BUG|general protection fault).*[^\r\n]`)
+
+// Crash returns the first line of a console that tells of an oops or a panic, or "".
+func Crash(console []byte) string { return string(crash.Find(console)) }
 
 // Run boots the kernel, runs the script and returns its exit status. The guest
 // has no network device but its Tap, and can change nothing on the host but its Disk.
@@ -81,7 +88,7 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	}
 	args := append(accel, "-m", memory, "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-serial", "file:"+statusFile, "-kernel", image, "-initrd", initrd,
-		"-append", "console=ttyS0 quiet loglevel=0 panic=-1 "+forSpeed+" "+opts.Cmdline)
+		"-append", "console=ttyS0 quiet loglevel=1 oops=panic panic=-1 "+forSpeed+" "+opts.Cmdline)
 	for tag, path := range map[string]string{"root": "/", "kernel": k.dir, "work": opts.Share} {
 		args = append(args, "-virtfs", fmt.Sprintf("local,path=%s,mount_tag=%s,security_model=none,readonly=on,multidevs=remap",
 			strings.ReplaceAll(path, ",", ",,"), tag))

@@ -5,15 +5,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"strconv"
 	"sync"
-	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/api"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
@@ -77,9 +74,9 @@ func Run(ctx context.Context, opts Options) (err error) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer cancel()
-	api := &api{node: n, events: l.Events(), group: -1}
+	server := &api.Server{Layout: l, Group: -1, Tasks: n.tasks, Files: n.files, Log: n.Log, Prober: &n.prober, Status: n.status, Flush: n.flush}
 	if opts.Group != nil {
-		if api.group, err = strconv.Atoi(opts.Group.Gid); err != nil {
+		if server.Group, err = strconv.Atoi(opts.Group.Gid); err != nil {
 			return err
 		}
 	}
@@ -92,7 +89,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		background.Go(func() { watchPolicyDir(ctx, n.policies) })
 	}
 	if opts.Kubernetes != nil {
-		pods, err := kubernetes.New(kubernetes.Options{Kubernetes: *opts.Kubernetes, Node: opts.Node, BootID: n.tasks.BootID, Tasks: n.tasks, Store: n.Store, Log: n.Log.Append})
+		pods, err := kubernetes.New(kubernetes.Options{Kubernetes: *opts.Kubernetes, Node: opts.Node, BootID: n.tasks.BootID, Tasks: n.tasks, Store: n.Store, Log: func(e event.Event) { n.Log.Append(e) }})
 		if err != nil {
 			return err
 		}
@@ -101,49 +98,9 @@ func Run(ctx context.Context, opts Options) (err error) {
 		background.Go(func() { pods.Run(ctx) })
 	}
 
-	listener, err := listen(l, api.group)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(l.Socket())
-	server := &http.Server{
-		Handler: api.routes(), ConnContext: api.identify, ReadHeaderTimeout: time.Minute,
-		BaseContext: func(net.Listener) context.Context { return ctx },
-	}
-	background.Go(func() {
+	server.Policies = n.policies
+	return server.Serve(ctx, func() {
+		slog.Info("ready", "version", version.String(), "socket", l.Socket())
 		watch.attend(ctx, n)
-		patience, cancel := context.WithTimeout(context.Background(), 15*time.Second)
-		defer cancel()
-		_ = server.Shutdown(patience) // what is still running then fails as its parts close
 	})
-	slog.Info("ready", "version", version.String(), "socket", l.Socket())
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
-}
-
-// listen opens the socket to root and to a group, unless that is -1.
-func listen(l layout.Layout, group int) (listener *net.UnixListener, err error) {
-	_ = os.Remove(l.Socket()) // the lock says that its daemon is gone
-	err = l.WithSocket(func(path string) error {
-		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path})
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false) // the path may have been a descriptor's
-	// Each caller is vetted too, so the moment before this lets nobody in.
-	if err = os.Chmod(l.Socket(), 0o600); group >= 0 {
-		var dir unix.Stat_t
-		if err = errors.Join(err, unix.Stat(l.Run, &dir)); dir.Mode&0o001 == 0 {
-			err = errors.Join(err, os.Chown(l.Run, -1, group), unix.Chmod(l.Run, dir.Mode&0o7707|0o010))
-		}
-		err = errors.Join(err, os.Chown(l.Socket(), -1, group), os.Chmod(l.Socket(), 0o660))
-	}
-	if err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
 }

@@ -14,9 +14,8 @@ import (
 // stuckAfter is how long the upkeep, which runs every second, may take.
 const stuckAfter = 30 * time.Second
 
-// checkAlive says whether a restart would help. If the log or the tasks are stuck, it does not return.
+// checkAlive says whether a restart would help. If the tasks are stuck, it does not return.
 func (n *node) checkAlive() error {
-	n.Log.Stats()
 	n.tasks.Records()
 	if age := time.Since(n.Egress.Health().At); age > stuckAfter {
 		return fmt.Errorf("the daemon's upkeep has been stuck for %s", age.Round(time.Second))
@@ -34,6 +33,7 @@ func (n *node) checks() (checks []client.Check) {
 	add("upkeep", true, n.checkAlive())
 	add("pins", true, n.Kernel.CheckPins())
 	add("firewall", true, n.Egress.Health().Firewall)
+	add("store", false, n.Store.Fault())
 	add("log", true, n.Log.Stats().Fault)
 	for _, s := range n.sinks.Stats() {
 		add("sink "+s.Name, false, s.Fault)
@@ -47,7 +47,7 @@ func (n *node) checks() (checks []client.Check) {
 func (n *node) status() client.Status {
 	status := client.Status{
 		Version: version.String(), PID: os.Getpid(), Features: n.features(), Checks: n.checks(),
-		HandoffMisses: n.support.Files.Misses(), Paused: task.Until(n.Pauses.Own(kernel.Node)),
+		HandoffMisses: n.files.Misses(), Paused: task.Until(n.Pauses.Own(kernel.Node)),
 	}
 	if n.policies != nil {
 		status.PolicyFaults = n.policies.Faults()

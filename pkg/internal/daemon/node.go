@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -29,6 +30,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -37,7 +40,15 @@ const rescue = "seamwall.handoff=off"
 
 // A node is the running parts of one instance.
 type node struct {
-	task.Parts
+	Store     *store.Store
+	Log       *eventlog.Log
+	Coalescer *eventlog.Coalescer
+	Kernel    *kernel.Kernel
+	Pauses    *kernel.Pauses
+	Handoff   *kernel.Handoff // nil if its programs did not load
+	Egress    *egress.Engine
+
+	files    *handoff.Guard
 	tasks    *task.Registry
 	support  task.Support
 	sinks    *sink.Group
@@ -56,7 +67,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{Parts: task.Parts{Cgroup: "/" + l.Name}}
+	n := new(node)
 	defer func() {
 		if err != nil {
 			_ = n.close()
@@ -80,29 +91,30 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	if err := n.openKernel(opts, known); err != nil {
 		return nil, err
 	}
-	if n.Egress, err = egress.New(n.Kernel, names); err != nil {
-		return nil, err
-	}
+	n.Egress = egress.New(n.Kernel, names)
 	n.closers = append(n.closers, n.Egress.Close)
 	n.prober.Folder, n.prober.Flush = l.State, n.Egress.Flush
-	if n.tasks, err = task.NewRegistry(n.Parts); err != nil {
+	host := &enforce.Host{Kernel: n.Kernel, Cgroup: "/" + l.Name, Egress: n.Egress, Flush: n.Coalescer.Flush}
+	if n.tasks, err = task.NewRegistry(host, n.Pauses, state.In(n.Store), n.Log); err != nil {
 		return nil, err
 	}
+	n.closers = append(n.closers, n.closeTasks)
 	if n.support.Names, err = n.Egress.Start(); err != nil {
 		return nil, err
 	}
 	if err := n.selfTest(); err != nil {
 		return nil, err
 	}
-	files := handoff.Options{Catalogue: known, Store: n.Store, BootID: n.tasks.BootID, Reverted: l.Reverted(), Writer: n.tasks.Writer, Emit: n.emit}
+	files := handoff.Options{Catalogue: known, Store: n.Store, BootID: n.tasks.BootID, Reverted: l.Reverted(), Writer: n.tasks.Writer, Emit: n.emit, Used: n.Kernel.RaiseKeys}
 	if n.support.Fallback != policy.Scan {
 		files.Kernel = n.Handoff
 	}
 	running, lost := n.tasks.Inherited()
-	if n.support.Files, err = handoff.Open(files, running, lost); err != nil {
+	if n.files, err = handoff.Open(files, running, lost); err != nil {
 		return nil, err
 	}
-	n.closers = append(n.closers, n.support.Files.Close, func() error { n.tasks.Close(); return nil })
+	n.closers = append(n.closers, n.files.Close, n.closeTasks) // which use the files
+	host.Open(n.files, n.support.Names == nil)
 	n.tasks.Open(n.support)
 	debug.FreeOSMemory() // loading reads the kernel's types, which are not needed again
 	return n, nil
@@ -110,10 +122,15 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 
 func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err error) {
 	l := logging.Layout
-	if n.Store, err = store.Open(l.Store()); err != nil {
+	if n.Store, err = openStore(l); err != nil {
 		return err
 	}
-	n.closers = append(n.closers, n.Store.Close)
+	n.closers = append(n.closers, func() error {
+		if err := n.Store.Close(); err != nil { // the tasks' records are pinned too
+			slog.Warn("the latest changes are not stored", "error", err)
+		}
+		return nil
+	})
 	if n.Log, err = eventlog.Open(logging); err != nil {
 		return err
 	}
@@ -121,9 +138,9 @@ func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err err
 	if n.sinks, err = sink.Start(sinks, n.Log, l.Events(), n.Store); err != nil {
 		return err
 	}
-	n.Folder = eventlog.NewFolder(n.Log)
+	n.Coalescer = eventlog.NewCoalescer(n.Log)
 	n.closers = append(n.closers, func() error {
-		n.Folder.Close()
+		n.Coalescer.Close()
 		_, _ = n.Log.Checkpoint() // now, so that the sinks get it; closing the log says if it fails
 		n.sinks.Close()
 		return nil
@@ -133,7 +150,7 @@ func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err err
 
 func (n *node) openKernel(opts Options, known *catalogue.Catalogue) (err error) {
 	l := opts.Layout
-	if err := cgroup.Make(n.Cgroup); err != nil {
+	if err := cgroup.Make("/" + l.Name); err != nil {
 		return err
 	}
 	if err := l.MakePins(); err != nil {
@@ -181,9 +198,21 @@ func (n *node) selfTest() error {
 	return cmp.Or(err, result.Egress)
 }
 
+func (n *node) closeTasks() error {
+	n.tasks.Close()
+	return nil
+}
+
+// flush logs all that has happened so far.
+func (n *node) flush() {
+	n.Egress.Sweep()
+	n.Egress.Flush()
+	n.Coalescer.FlushAll()
+}
+
 func (n *node) emit(e event.Event) {
 	if !selftest.Caused(&e) && !n.prober.Caused(&e) {
-		n.Folder.Add(e)
+		n.Coalescer.Add(e)
 	}
 }
 

@@ -13,14 +13,23 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 	dir := policydir.New(path)
-	dir.Changed = n.tasks.Reload
+	dir.Changed = func(p *policy.Policy) { n.tasks.Reload(p) }
 	dir.Fault = func(err error) {
 		slog.Error("bad policy; its last good version stays in force", "error", err)
 		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
+	}
+	dir.Gone = func(name string) {
+		if n.tasks.Reload(policy.New(name)) > 0 {
+			detail := fmt.Sprintf("no file in %s has the policy %.100q any more, so its tasks can reach nothing until one does", path, name)
+			slog.Warn(detail)
+			n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: detail})
+		}
 	}
 	dir.Vet = func(path string, content []byte) error {
 		resolved, err := filepath.EvalSymlinks(path)
@@ -30,11 +39,16 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 		if resolved, err = filepath.Abs(resolved); err != nil {
 			return err
 		}
-		file, err := n.support.Files.Vet(nofollow.User{}, resolved, fmt.Sprintf("%x", sha256.Sum256(content)))
+		file, err := n.files.Vet(nofollow.User{}, resolved, fmt.Sprintf("%x", sha256.Sum256(content)))
 		if err == nil && file.Marked {
 			return errors.New("a task wrote this file (read it, then `seamwall approve` it)")
 		}
 		return err
+	}
+	for _, record := range n.tasks.Records() {
+		if record.Follows {
+			dir.Expect(record.Policy.Metadata.Name)
+		}
 	}
 	if err := dir.Scan(false); err != nil {
 		return nil, fmt.Errorf("read --policy-dir: %w", err)
@@ -43,7 +57,7 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 }
 
 func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {
-	tick := time.NewTicker(500 * time.Millisecond)
+	tick := time.NewTicker(policydir.ScanEvery)
 	defer tick.Stop()
 	for failing := false; ; {
 		select {
@@ -60,8 +74,7 @@ func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {
 }
 
 func (n *node) revisionsInUse() (digests []string) {
-	writers, _ := n.Store.Writers() // a bundle says which revisions it lacks
-	for _, record := range slices.Concat(n.tasks.Records(), writers) {
+	for _, record := range slices.Concat(n.tasks.Records(), state.In(n.Store).Writers()) {
 		digests = append(digests, record.PolicyDigest)
 	}
 	return digests

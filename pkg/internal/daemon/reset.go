@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/api"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
@@ -13,8 +14,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // Removed counts the tasks that a reset has ended.
@@ -45,20 +46,27 @@ func Reset(l layout.Layout) (tasks Removed, err error) {
 	if err != nil {
 		return tasks, fmt.Errorf("the reset is done, but not logged: %w", err)
 	}
-	log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReset, Count: 1, Actor: actorOf(int32(os.Getpid()), uint32(os.Getuid()))})
+	log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReset, Count: 1, Actor: api.ActorOf(int32(os.Getpid()), uint32(os.Getuid()))})
 	return tasks, log.Close()
 }
 
-func releaseAttached(l layout.Layout) (int, error) {
-	if _, err := os.Stat(l.Store()); errors.Is(err, os.ErrNotExist) {
-		return 0, nil
-	}
-	s, err := store.Open(l.Store())
-	if err != nil {
-		return 0, fmt.Errorf("attached cgroups stay cut off until they are removed: %w", err)
-	}
-	released, err := task.ReleaseAttached(l.Name, s)
-	return released, errors.Join(err, s.Close())
+func releaseAttached(l layout.Layout) (released int, err error) {
+	err = withTasks(l, func(tasks []*state.Task, stored *state.Stored) (err error) {
+		for _, record := range tasks {
+			if record.Attached == nil {
+				continue
+			}
+			failed := enforce.Release(l.Name, record)
+			if err = errors.Join(err, failed); failed != nil {
+				continue
+			}
+			if record.BootID, released = "", released+1; stored != nil { // so that the next daemon ends it
+				stored.Put(record)
+			}
+		}
+		return err
+	})
+	return released, err
 }
 
 func clearKernel(l layout.Layout) error {
@@ -67,5 +75,5 @@ func clearKernel(l layout.Layout) error {
 			return err
 		}
 	}
-	return errors.Join(task.ReleaseLinks(l.Name), firewall.Remove(l.Name), network.Unclaim(gateway.OverLink.Addr()), kernel.Remove(l.Pins()), l.RemovePins())
+	return errors.Join(enforce.ReleaseLinks(l.Name), firewall.Remove(l.Name), network.Unclaim(gateway.OverLink.Addr()), kernel.Remove(l.Pins()), l.RemovePins())
 }

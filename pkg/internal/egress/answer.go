@@ -13,7 +13,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -217,39 +216,6 @@ func (x *exchange) learn(answer *dns.Msg) error {
 		return nil
 	}
 	return g.learn(x.heads, found)
-}
-
-// Learn acts as if the task had just resolved a name to an address.
-func (g *Guard) Learn(name string, addr netip.Addr) error {
-	const ttl = 60
-	return g.learn([]string{name}, findings{addrs: map[netip.Addr]uint32{addr: ttl}})
-}
-
-func (g *Guard) learn(heads []string, found findings) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.removed {
-		return nil
-	}
-	r, now, grace := g.current.Load(), kernel.NowSeconds(), g.engine.grace
-	for _, head := range heads {
-		n, err := g.names.intern(r, head)
-		if err != nil {
-			return err
-		}
-		for addr, ttl := range found.addrs {
-			expires := now + min(ttl, maxTTL) + grace
-			err = errors.Join(err, g.names.learn(r, n, addr, expires, expires-grace/10))
-		}
-		for text, ttl := range found.aliases {
-			expires := now + min(ttl, maxTTL) + grace
-			err = errors.Join(err, g.names.learnAlias(n, text, expires, expires-grace/10))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // withholdPrivate removes the private addresses that no rule could let the task

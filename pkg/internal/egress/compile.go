@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -17,29 +18,75 @@ var protocols = []struct {
 	name   policy.Protocol
 }{{unix.IPPROTO_TCP, policy.TCP}, {unix.IPPROTO_UDP, policy.UDP}}
 
-// spans tabulates a verdict over all ports. It asks once for each run of ports
-// that no entry divides, and leaves out the verdicts that BPF gives by default.
-func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision) ([]kernel.Span, error) {
-	starts := []int{0, 53, 54, 80, 81, 443, 444, 1 << 16} // the ports with rules of their own
+// A kind is all that a verdict depends on of an entry that covers a port.
+type kind struct {
+	protocol                     policy.Protocol
+	verify                       policy.Verify
+	deny, private, proxy, single bool
+}
+
+func kindOf(e *policy.Entry) kind {
+	return kind{e.Protocol, e.Verify, e.Deny, e.Private, e.Proxy, e.To.Prefix.IsSingleIP()}
+}
+
+// A run is ports that no entry divides. Runs with the same cover have the same verdict.
+type run struct {
+	first, last uint16
+	cover       string
+}
+
+// runsOf divides all ports into runs. Those that are special have rules of their own.
+func runsOf(entries []*policy.Entry, special []uint16) []run {
+	type edge struct{ port, kind, step int }
+	edges, kinds := []edge{{}, {port: 1 << 16}}, map[kind]int{}
+	cover := func(r policy.PortRange, kind int) {
+		edges = append(edges, edge{int(r.First), kind, 1}, edge{int(r.Last) + 1, kind, -1})
+	}
+	for i, port := range special {
+		cover(policy.PortRange{First: port, Last: port}, i)
+	}
 	for _, e := range entries {
+		if _, known := kinds[kindOf(e)]; !known {
+			kinds[kindOf(e)] = len(special) + len(kinds)
+		}
 		for _, r := range e.Ports {
-			starts = append(starts, int(r.First), int(r.Last)+1)
+			cover(r, kinds[kindOf(e)])
 		}
 	}
-	slices.Sort(starts)
-	if starts = slices.Compact(starts); len(starts) > 2*maxRangesPerDestination {
+	slices.SortFunc(edges, func(a, b edge) int { return a.port - b.port })
+
+	var runs []run
+	depths, covered := make([]int, len(special)+len(kinds)), make([]byte, len(special)+len(kinds))
+	for i, e := range edges[:len(edges)-1] {
+		depths[e.kind] += e.step
+		covered[e.kind] = byte(min(depths[e.kind], 1))
+		if next := edges[i+1].port; next > e.port {
+			runs = append(runs, run{uint16(e.port), uint16(next - 1), string(covered)})
+		}
+	}
+	return runs
+}
+
+// spans tabulates a verdict over all ports, and leaves out those that BPF gives by default.
+func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision, special ...uint16) ([]kernel.Span, error) {
+	runs := runsOf(entries, append(special, 53, 80, 443))
+	if len(runs) >= 2*maxRangesPerDestination {
 		return nil, fmt.Errorf("more than %d port ranges apply to %s", maxRangesPerDestination, entries[0].To)
 	}
-
 	var all []kernel.Span
 	for _, protocol := range protocols {
-		for i, start := range starts[:len(starts)-1] {
-			d := check(uint16(start), protocol.name)
+		verdicts := map[string]policy.Decision{}
+		for _, r := range runs {
+			d, known := verdicts[r.cover]
+			if !known {
+				d = check(r.first, protocol.name)
+				verdicts[r.cover] = d
+			}
 			if d.Reason == event.ReasonNotAllowed || d.Reason == event.ReasonNotResolver {
 				continue
 			}
-			span := kernel.Span{Protocol: protocol.number, First: uint16(start), Last: uint16(starts[i+1] - 1), Reason: d.Reason, Checks: checksOf(d)}
-			if n := len(all) - 1; n >= 0 && int(all[n].Last)+1 == start && all[n].Protocol == span.Protocol && all[n].Reason == span.Reason && all[n].Checks == span.Checks {
+			span := kernel.Span{Protocol: protocol.number, First: r.first, Last: r.last, Reason: d.Reason, Checks: checksOf(d)}
+			if n := len(all) - 1; n >= 0 && all[n].Last+1 == r.first && all[n].Protocol == span.Protocol && all[n].Reason == span.Reason && all[n].Checks == span.Checks {
 				all[n].Last = span.Last
 			} else {
 				all = append(all, span)
@@ -62,49 +109,88 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 	return checks
 }
 
-// compileAddresses writes the rules that need no DNS. The ways to the gateway overrule the policy.
-func compileAddresses(rules *kernel.Ruleset, ev *policy.Evaluator, ways map[netip.AddrPort]event.Reason) error {
-	// 0.0.0.0/0 keeps ::/0 from covering IPv4, which is mapped into it. Loopback
-	// is where a resolver at 0.0.0.0 or :: really is.
-	prefixes := append(ev.Prefixes(), netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"),
-		netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128"))
-	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
-		prefixes = append(prefixes, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
-	}
-	for way := range ways {
-		prefixes = append(prefixes, netip.PrefixFrom(way.Addr(), way.Addr().BitLen()))
-	}
+// addressRules are the rules that need no DNS, as the kernel's tables have them.
+type addressRules struct {
+	classes  [][]kernel.Span // BPF knows that class 0 is empty
+	prefixes map[netip.Prefix]kernel.Class
+}
 
-	classes := map[string]kernel.Class{fingerprint(nil): 0} // BPF knows that class 0 is empty
-	total := 0
-	for _, prefix := range prefixes {
-		entries := ev.ForPrefix(prefix)
-		for way := range ways {
-			entries = append(entries, &policy.Entry{Ports: []policy.PortRange{{First: way.Port(), Last: way.Port()}}})
+// compileAddresses lets the ways to the gateway overrule the policy.
+func compileAddresses(ev *policy.Evaluator, ways map[netip.AddrPort]event.Reason) (*addressRules, error) {
+	// Loopback is where a resolver at 0.0.0.0 or :: really is.
+	peculiar := []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128")}
+	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
+		peculiar = append(peculiar, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
+	}
+	var wayPorts []uint16
+	for way := range ways {
+		peculiar, wayPorts = append(peculiar, netip.PrefixFrom(way.Addr(), way.Addr().BitLen())), append(wayPorts, way.Port())
+	}
+	// 0.0.0.0/0 keeps ::/0 from covering IPv4, which is mapped into it.
+	peculiar = append(peculiar, netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"))
+
+	compiled := &addressRules{classes: [][]kernel.Span{nil}, prefixes: map[netip.Prefix]kernel.Class{}}
+	byTable, byLikeness, total := map[string]kernel.Class{fingerprint(nil): 0}, map[string]kernel.Class{}, 0
+	likenesses := likenesses{}
+	for i, prefix := range append(peculiar, ev.Prefixes()...) {
+		if _, done := compiled.prefixes[prefix]; done {
+			continue
+		}
+		entries, callers := ev.ForPrefix(prefix), ev.CheckCallers(prefix)
+		likeness := fmt.Sprint(min(i, len(peculiar)), callers.Allowed, likenesses.of(entries))
+		if class, known := byLikeness[likeness]; known {
+			compiled.prefixes[prefix] = class
+			continue
 		}
 		table, err := spans(entries, func(port uint16, protocol policy.Protocol) policy.Decision {
 			if reason := ways[netip.AddrPortFrom(prefix.Addr(), port)]; reason != "" && prefix.IsSingleIP() && protocol == policy.TCP {
 				return policy.Decision{Allowed: true, Reason: reason}
 			}
 			return ev.CheckPrefix(prefix, port, protocol)
-		})
+		}, slices.Clip(wayPorts)...)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if d := ev.CheckCallers(prefix); !d.Allowed {
-			table = append(table, kernel.Span{Protocol: kernel.Callers, Reason: d.Reason})
+		if !callers.Allowed {
+			table = append(table, kernel.Span{Protocol: kernel.Callers, Reason: callers.Reason})
 		}
 		key := fingerprint(table)
-		if _, known := classes[key]; !known {
+		if _, known := byTable[key]; !known {
 			if total += len(table); total > maxSpans {
-				return fmt.Errorf("the address rules combine into more than %d port ranges", maxSpans)
+				return nil, fmt.Errorf("the address rules combine into more than %d port ranges", maxSpans)
 			}
-			classes[key] = kernel.Class(len(classes))
-			if err := rules.AddClass(classes[key], table); err != nil {
-				return err
-			}
+			byTable[key], compiled.classes = kernel.Class(len(compiled.classes)), append(compiled.classes, table)
 		}
-		if err := rules.AddPrefix(prefix, classes[key]); err != nil {
+		compiled.prefixes[prefix], byLikeness[likeness] = byTable[key], byTable[key]
+	}
+	return compiled, nil
+}
+
+// likenesses numbers entries so that those with the same kind and ports have the same number.
+type likenesses map[any]int
+
+func (l likenesses) of(entries []*policy.Entry) (numbers []int) {
+	for _, e := range entries {
+		if l[e] == 0 {
+			terms := fmt.Sprint(kindOf(e), e.Ports)
+			if l[terms] == 0 {
+				l[terms] = len(l) + 1
+			}
+			l[e] = l[terms]
+		}
+		numbers = append(numbers, l[e])
+	}
+	return numbers
+}
+
+func (a *addressRules) write(set *kernel.Ruleset, isWanted func() error) error {
+	for class, table := range a.classes {
+		if err := errors.Join(set.AddClass(kernel.Class(class), table), isWanted()); err != nil {
+			return err
+		}
+	}
+	for prefix, class := range a.prefixes {
+		if err := set.AddPrefix(prefix, class); err != nil {
 			return err
 		}
 	}

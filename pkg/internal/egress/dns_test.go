@@ -5,9 +5,12 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 func FuzzQuestion(f *testing.F) {
+	where.Host(f)
 	wire, _ := new(dns.Msg).SetQuestion("Ok.test.", dns.TypeA).SetEdns0(4096, true).Pack()
 	f.Add(wire)
 	f.Add(wire[:14])
@@ -27,6 +30,7 @@ func FuzzQuestion(f *testing.F) {
 }
 
 func FuzzAnswer(f *testing.F) {
+	where.Host(f)
 	seed := new(dns.Msg).SetQuestion("ok.test.", dns.TypeA)
 	for _, line := range []string{"ok.test. CNAME a.test.", "a.test. CNAME ok.test.", "a.test. A 203.0.113.1", "b.test. AAAA ::1", `a.test. HTTPS 1 c.test. mandatory=ech ech="AEX+DQBB"`} {
 		record, _ := dns.NewRR(line)

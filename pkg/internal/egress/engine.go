@@ -41,12 +41,11 @@ type Gauge interface {
 
 // An Engine serves every task of a daemon.
 type Engine struct {
-	kernel    *kernel.Kernel
-	table     string
-	grace     uint32
-	emit      func(event.Event)
-	gauge     Gauge
-	inherited map[uint32][]kernel.Memo // until Start
+	kernel *kernel.Kernel
+	table  string
+	grace  uint32
+	emit   func(event.Event)
+	gauge  Gauge
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -65,23 +64,18 @@ type Engine struct {
 }
 
 // New returns an engine. Add the tasks of an earlier daemon, then call Start.
-func New(k *kernel.Kernel, opts Options) (*Engine, error) {
-	memos, err := k.Memos()
+func New(k *kernel.Kernel, opts Options) *Engine {
 	e := &Engine{
 		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit, gauge: opts.Queue,
-		inherited: memos, guards: map[uint32]*Guard{}, namespaces: map[uint64]*namespace{},
+		guards: map[uint32]*Guard{}, namespaces: map[uint64]*namespace{},
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
-	return e, err
+	return e
 }
 
 // Start begins reporting and serving. If only the name checks cannot work here,
 // it says why in namesErr, and address rules work without them.
 func (e *Engine) Start() (namesErr, err error) {
-	e.inherited = nil
-	if err := e.kernel.RemoveInheritedRulesets(); err != nil {
-		return nil, err
-	}
 	ns, err := network.Home()
 	if err != nil {
 		return nil, err
@@ -100,7 +94,7 @@ func (e *Engine) Start() (namesErr, err error) {
 	return errors.Join(namesErr, home.showHeartbeat()), e.startReports()
 }
 
-// Health is what the engine's upkeep last found. That runs every second, and takes all of its locks.
+// Health is what the engine's upkeep last found. That runs every second.
 type Health struct {
 	At       time.Time
 	Firewall error // why a table could not be put back

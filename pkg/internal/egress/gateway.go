@@ -26,7 +26,7 @@ func (s *Settings) ways() map[netip.AddrPort]event.Reason {
 	return map[netip.AddrPort]event.Reason{gateway.OnLoopback: event.ReasonResolver}
 }
 
-// updateGateway is called with mu held.
+// updateGateway is called with switching held.
 func (g *Guard) updateGateway(s gateway.Settings) {
 	if g.gateway.Load() == nil && len(s.Credentials) > 0 {
 		g.gateway.Store(gateway.New(gateway.DefaultLimits, func(e event.Event) {

@@ -1,8 +1,8 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,21 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/policy"
 )
-
-// Settings is all that a task's egress depends on.
-type Settings struct {
-	Task      kernel.Task // without its Ruleset
-	Subject   *event.Task
-	Evaluator *policy.Evaluator
-	Search    []string // the search domains of the task's resolver
-	// CutOff, if the task may send nothing, is the reason that all its refusals give.
-	CutOff event.Reason
-
-	Gateway         gateway.Settings
-	GatewayOverLink bool
-}
 
 // A Guard enforces one task's egress.
 type Guard struct {
@@ -34,40 +20,48 @@ type Guard struct {
 
 	questions atomic.Int32
 	relays    atomic.Int32
-	current   atomic.Pointer[rules] // changed only with mu held
+	current   atomic.Pointer[rules] // changed only with switching held
 	queue     queue
 	hellos    hellos
 	answering answering
 	askers    askers
 	gateway   atomic.Pointer[gateway.Gateway] // nil until it has a credential
 
+	// The locks are taken in this order. Only learning is ever held for long.
+	learning sync.Mutex // held while a ruleset is written
+	names    *names
+	refusals recent[string, uint32] // names lately refused, and when
+
+	switching sync.Mutex
+	floor     atomic.Uint64     // settings of a lower generation are out of date
+	replaced  []*kernel.Ruleset // that Tidy has yet to remove
+
 	mu         sync.Mutex
 	cgroups    []uint64
 	links      []kernel.Link
 	namespaces []*namespace
-	names      *names
-	removed    bool
-	lost       uint32                 // of the kernel's count, how many have been reported
-	refusals   recent[string, uint32] // names lately refused, and when
+	lost       uint32 // of the kernel's count, how many have been reported
 }
 
-// Add puts a task's rules into the kernel, ready for its cgroups and links. For
-// a task that an earlier daemon enforced, it takes over with no gap.
-func (e *Engine) Add(s Settings) (*Guard, error) {
-	key := s.Task.Key
-	g := &Guard{engine: e, key: key, names: newNames(e.kernel, key, e.inherited[key])}
-	for _, m := range e.inherited[key] {
+// Add returns the guard of a task, which is in the kernel from its first Load. If an
+// earlier daemon left the task there, its rules hold until then; otherwise left is nil.
+func (e *Engine) Add(s *Settings, left *kernel.Inherited) *Guard {
+	g := &Guard{engine: e, key: s.Task.Key}
+	left = cmp.Or(left, &kernel.Inherited{Ruleset: e.kernel.RefuseAll()})
+	g.names = newNames(e.kernel, g.key, left.Memos, g.namesInUse)
+	for _, m := range left.Memos {
 		if m.Kind == kernel.MemoLost {
 			g.lost = m.Expires
 		}
 	}
-	if err := g.Update(s); err != nil {
-		return nil, err
-	}
+	first := newRules(s, left.Ruleset)
+	first.Generation, first.addresses = 0, nil
+	g.current.Store(first)
+	g.updateGateway(s.Gateway)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.guards[key] = g
-	return g, nil
+	e.guards[g.key] = g
+	return g
 }
 
 // AddCgroup enforces the task on a cgroup, from before it returns.
@@ -94,52 +88,6 @@ func (g *Guard) ForgetCgroup(id uint64) error {
 	return err
 }
 
-// Update builds new rules beside the old and switches with one write. Open
-// flows are judged again at their next packet.
-func (g *Guard) Update(s Settings) error {
-	if s.ways()[gateway.OverLink] != "" {
-		// An earlier daemon's task must be taken over all the same.
-		err := g.engine.openLinkGateway()
-		if err != nil && g.engine.home.Load() != nil {
-			return err
-		}
-		logError("serve a task's credentials", err)
-	}
-	k := g.engine.kernel
-	next := &rules{Settings: s, set: k.NewRuleset(), tables: map[kernel.Class]string{}}
-	next.Task.Ruleset = next.set
-	err := compileAddresses(next.set, s.Evaluator, s.ways())
-
-	g.mu.Lock()
-	old := g.current.Load()
-	if g.removed {
-		err = errors.New("the task has ended")
-	}
-	if err == nil {
-		err = g.names.publishAll(next)
-	}
-	if err == nil {
-		err = k.SetTask(next.Task)
-	}
-	if err == nil {
-		g.current.Store(next)
-		g.updateGateway(s.Gateway)
-	}
-	g.mu.Unlock()
-	if err != nil {
-		return errors.Join(fmt.Errorf("load the rules: %w", err), next.set.Remove())
-	}
-
-	// The new rules are in force, so what fails from here on is no reason to say
-	// otherwise. Without its member, a task's names are refused until the repair.
-	if old != nil {
-		logError("steer a task to the queue", g.steer())
-		g.hellos.review()
-		logError("remove old rules", errors.Join(k.WaitForPrograms(), old.set.Remove()))
-	}
-	return nil
-}
-
 func (g *Guard) members() (members []firewall.Member) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -152,7 +100,10 @@ func (g *Guard) members() (members []firewall.Member) {
 // Remove takes the task out of the kernel. Sockets and links that it left can send nothing.
 func (g *Guard) Remove() error {
 	e := g.engine
+	g.switching.Lock()
+	g.floor.Store(removed)
 	err := e.kernel.RemoveTask(g.key)
+	g.switching.Unlock()
 	g.closeGateway()
 	e.Flush()
 	e.mu.Lock()
@@ -165,10 +116,15 @@ func (g *Guard) Remove() error {
 	for _, link := range g.guarded() {
 		err = errors.Join(err, g.ForgetLink(link.Index))
 	}
+	g.learning.Lock()
+	defer g.learning.Unlock()
+	sets := append(g.takeReplaced(), g.current.Load().set)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.removed = true
-	return errors.Join(err, g.current.Load().set.Remove(), g.names.removeMemos(), e.kernel.RemoveMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost}))
+	for _, set := range sets {
+		err = errors.Join(err, set.Remove())
+	}
+	return errors.Join(err, g.names.removeMemos(), e.kernel.RemoveMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost}))
 }
 
 // report logs one occurrence, or bytes of an earlier one. A refusal is audited if the task is.
@@ -191,6 +147,8 @@ func (s *Settings) explain(e *event.Event) {
 	}
 	if s.CutOff != "" && e.Verdict == event.Denied {
 		e.Kind, e.Reason = event.KindEgress, s.CutOff
+	} else if s.Task.Rate == kernel.Held && e.Reason == event.ReasonRate {
+		e.Kind, e.Reason = event.KindEgress, event.ReasonNotLoaded
 	}
 }
 

@@ -135,10 +135,12 @@ func (hs *hellos) sweep() {
 	})
 }
 
+// expire passes over a task that is busy, as it runs for all tasks in turn.
 func (hs *hellos) expire() {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	hs.sweep()
+	if hs.mu.TryLock() {
+		defer hs.mu.Unlock()
+		hs.sweep()
+	}
 }
 
 // review ends the connections to proxies whose last request a new policy does not allow.

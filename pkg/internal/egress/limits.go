@@ -2,11 +2,15 @@ package egress
 
 import "time"
 
+// forgetAtOnce is how many learned facts go when room is made, which takes a look at all open flows.
+const forgetAtOnce = 256
+
 // What one task may hold in the daemon. Past a quota of learned facts the least
-// recently renewed one goes; past any other, the attempt is refused.
+// recently renewed ones go; past any other, the attempt is refused.
 const (
 	maxNames         = 4096
 	maxAddresses     = 4096 // pairs of a name and an address
+	maxSpared        = 256  // of those, that are kept for being a proxy's
 	maxAliases       = 4096
 	maxQuestions     = 256  // awaiting an answer
 	maxRelays        = 64   // DNS connections over TCP

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -27,6 +29,14 @@ func (n *name) class(addr netip.Addr) kernel.Class {
 	return class
 }
 
+// nameID returns the id of the name that a class stands for, or 0.
+func nameID(class kernel.Class) uint32 {
+	if class&nameClass == 0 {
+		return 0
+	}
+	return uint32(class&^nameClass) >> 1
+}
+
 type resolution struct {
 	name *name
 	addr netip.Addr
@@ -44,26 +54,32 @@ type names struct {
 	kernel *kernel.Kernel
 	task   uint32
 	lastID uint32
+	inUse  func() (map[uint32]bool, error) // the names of open flows
+
+	// These two are read without the guard's lock.
+	texts sync.Map     // by a name's id
+	facts atomic.Int32 // how many memos it had when it last learned
 
 	known       recent[string, *name]
-	byID        map[uint32]*name
 	resolutions recent[resolution, uint32]
 	byAddr      map[netip.Addr][]*name // the latest first
 	aliases     recent[alias, uint32]
 	heads       map[string][]*name
 }
 
-func newNames(k *kernel.Kernel, task uint32, memos []kernel.Memo) *names {
-	ns := &names{kernel: k, task: task, byID: map[uint32]*name{}, byAddr: map[netip.Addr][]*name{}, heads: map[string][]*name{}}
+func newNames(k *kernel.Kernel, task uint32, memos []kernel.Memo, inUse func() (map[uint32]bool, error)) *names {
+	byID := map[uint32]*name{}
+	ns := &names{kernel: k, task: task, inUse: inUse, byAddr: map[netip.Addr][]*name{}, heads: map[string][]*name{}}
 	slices.SortFunc(memos, func(a, b kernel.Memo) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Expires, b.Expires), cmp.Compare(a.Name, b.Name))
 	})
 	for _, m := range memos {
 		ns.lastID = max(ns.lastID, m.Name)
-		switch n := ns.byID[m.Name]; {
+		switch n := byID[m.Name]; {
 		case m.Kind == kernel.MemoName:
-			ns.byID[m.Name] = &name{m.Name, m.Text}
-			ns.known.put(m.Text, ns.byID[m.Name])
+			byID[m.Name] = &name{m.Name, m.Text}
+			ns.known.put(m.Text, byID[m.Name])
+			ns.texts.Store(m.Name, m.Text)
 		case m.Kind == kernel.MemoAddress && n != nil:
 			ns.resolutions.put(resolution{n, m.Addr}, m.Expires)
 			ns.byAddr[m.Addr] = slices.Insert(ns.byAddr[m.Addr], 0, n)
@@ -72,13 +88,18 @@ func newNames(k *kernel.Kernel, task uint32, memos []kernel.Memo) *names {
 			ns.heads[m.Text] = append(ns.heads[m.Text], n)
 		}
 	}
+	ns.count()
 	return ns
+}
+
+func (ns *names) count() {
+	ns.facts.Store(int32(ns.known.len() + ns.resolutions.len() + ns.aliases.len()))
 }
 
 // text returns the name that a class stands for, or "".
 func (ns *names) text(class kernel.Class) string {
-	if n := ns.byID[uint32(class&^nameClass)>>1]; n != nil && class&nameClass != 0 {
-		return n.text
+	if text, known := ns.texts.Load(nameID(class)); known {
+		return text.(string)
 	}
 	return ""
 }
@@ -105,8 +126,7 @@ func (ns *names) intern(r *rules, text string) (*name, error) {
 	n, ok := ns.known.get(text)
 	if !ok {
 		if ns.known.len() >= maxNames {
-			_, oldest := ns.known.oldest()
-			if err := ns.forgetName(r, oldest); err != nil {
+			if err := ns.forgetOldNames(r, forgetAtOnce); err != nil {
 				return nil, err
 			}
 		}
@@ -117,7 +137,7 @@ func (ns *names) intern(r *rules, text string) (*name, error) {
 		if err := ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoName, Text: text}); err != nil {
 			return nil, err
 		}
-		ns.byID[n.id] = n
+		ns.texts.Store(n.id, text)
 	}
 	ns.known.put(text, n)
 	return n, nil
@@ -136,8 +156,7 @@ func (ns *names) learn(r *rules, n *name, addr netip.Addr, expires, fresh uint32
 		return ns.publish(r, addr)
 	}
 	if !known && ns.resolutions.len() >= maxAddresses {
-		oldest, _ := ns.resolutions.oldest()
-		if err := ns.forgetAddress(r, oldest); err != nil {
+		if err := ns.forgetOldAddresses(r, 1); err != nil {
 			return err
 		}
 	}
@@ -171,7 +190,10 @@ func (ns *names) learnAlias(head *name, text string, expires, fresh uint32) erro
 		ns.heads[text] = append(ns.heads[text], head)
 	}
 	ns.aliases.put(key, expires)
-	return ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: head.id, Kind: kernel.MemoAlias, Text: text, Expires: expires})
+	if err := ns.kernel.PutMemo(kernel.Memo{Task: ns.task, Name: head.id, Kind: kernel.MemoAlias, Text: text, Expires: expires}); err != nil {
+		return errors.Join(err, ns.forgetAlias(key))
+	}
+	return nil
 }
 
 // publish writes the names of an address into a ruleset. Names with the same
@@ -194,9 +216,10 @@ func (ns *names) publish(r *rules, addr netip.Addr) error {
 	return r.set.SetLearned(addr, learned)
 }
 
-// publishAll writes every name into a new ruleset, even those without an
-// address left: an open flow is judged again by its name.
-func (ns *names) publishAll(r *rules) error {
+// publishAll writes every name into a new ruleset, even those without an address
+// left: an open flow is judged again by its name. Where the map has no room for
+// two rulesets, each address moves over from the old one, or else is forgotten.
+func (ns *names) publishAll(r, old *rules, isWanted func() error) error {
 	for _, n := range ns.known.all() {
 		public := kernel.Class(nameClass | n.id<<1)
 		for _, class := range []kernel.Class{public, public | 1} {
@@ -204,48 +227,23 @@ func (ns *names) publishAll(r *rules) error {
 				return err
 			}
 		}
+		if err := isWanted(); err != nil {
+			return err
+		}
 	}
 	for addr := range ns.byAddr {
-		if err := ns.publish(r, addr); err != nil {
+		err := ns.publish(r, addr)
+		if kernel.IsFull(err) && old != r && !old.set.IsShared() {
+			err = errors.Join(old.set.SetLearned(addr, nil), ns.publish(r, addr))
+		}
+		for kernel.IsFull(err) && len(ns.byAddr[addr]) > 0 {
+			err = ns.forgetAddress(r, resolution{ns.byAddr[addr][0], addr})
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (ns *names) forgetAddress(r *rules, key resolution) error {
-	ns.resolutions.remove(key)
-	if ns.byAddr[key.addr] = without(ns.byAddr[key.addr], key.name); len(ns.byAddr[key.addr]) == 0 {
-		delete(ns.byAddr, key.addr)
-	}
-	return errors.Join(
-		ns.publish(r, key.addr),
-		ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.name.id, Kind: kernel.MemoAddress, Addr: key.addr}))
-}
-
-func (ns *names) forgetAlias(key alias) error {
-	ns.aliases.remove(key)
-	if ns.heads[key.text] = without(ns.heads[key.text], key.head); len(ns.heads[key.text]) == 0 {
-		delete(ns.heads, key.text)
-	}
-	return ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.head.id, Kind: kernel.MemoAlias, Text: key.text})
-}
-
-func (ns *names) forgetName(r *rules, n *name) error {
-	var err error
-	for key := range ns.resolutions.all() {
-		if key.name == n {
-			err = errors.Join(err, ns.forgetAddress(r, key))
-		}
-	}
-	for key := range ns.aliases.all() {
-		if key.head == n {
-			err = errors.Join(err, ns.forgetAlias(key))
-		}
-	}
-	ns.known.remove(n.text)
-	delete(ns.byID, n.id)
-	return errors.Join(err, r.dropTables(n), ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoName}))
 }
 
 // removeMemos is for a task that has ended.
@@ -257,8 +255,8 @@ func (ns *names) removeMemos() error {
 	for key := range ns.aliases.all() {
 		err = errors.Join(err, ns.forgetAlias(key))
 	}
-	for id := range ns.byID {
-		err = errors.Join(err, ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: id, Kind: kernel.MemoName}))
+	for _, n := range ns.known.all() {
+		err = errors.Join(err, ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: n.id, Kind: kernel.MemoName}))
 	}
 	return err
 }

@@ -154,15 +154,22 @@ func (g *Guard) LeaveNamespaces() (err error) {
 	return err
 }
 
-// firewalls returns the tables that the task's cgroups belong in.
-func (g *Guard) firewalls() (all []*firewall.Firewall) {
-	if home := g.engine.home.Load(); home != nil && home.firewall != nil {
-		all = append(all, home.firewall)
+// servedIn returns the namespaces in which the task's sockets are served, home first.
+func (g *Guard) servedIn() (all []*namespace) {
+	if home := g.engine.home.Load(); home != nil {
+		all = append(all, home)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, s := range g.namespaces {
-		all = append(all, s.firewall)
+	return append(all, g.namespaces...)
+}
+
+// firewalls returns the tables that the task's cgroups belong in.
+func (g *Guard) firewalls() (all []*firewall.Firewall) {
+	for _, s := range g.servedIn() {
+		if s.firewall != nil {
+			all = append(all, s.firewall)
+		}
 	}
 	return all
 }

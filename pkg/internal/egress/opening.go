@@ -121,8 +121,8 @@ func (h *opening) approve(given string, check kernel.Checks) event.Reason {
 	if err != nil {
 		return event.ReasonNameNotAllowed
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.learning.Lock()
+	defer g.learning.Unlock()
 	r := g.current.Load()
 	candidates := []string{short}
 	for _, domain := range r.Search {

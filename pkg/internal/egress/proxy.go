@@ -122,11 +122,11 @@ func (p *proxied) judge(r *rules, part hello.Part, d policy.Decision) (string, e
 // releaseTunnel gives the tunnel to the kernel under its target's name, by which a new policy judges it again.
 func (h *opening) releaseTunnel(part hello.Part) event.Reason {
 	g, target := h.guard, h.proxy.target
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.learning.Lock()
+	defer g.learning.Unlock()
 	r := g.current.Load()
 	d := r.checkTarget(target)
-	if _, reason := h.proxy.judge(r, part, d); reason != "" || g.removed { // the policy may have just changed
+	if _, reason := h.proxy.judge(r, part, d); reason != "" || !g.canLearn(r) { // the policy may have just changed
 		return cmp.Or(reason, event.ReasonUnchecked)
 	}
 	n, err := g.names.intern(r, canonicalHost(target.Host))

@@ -112,9 +112,9 @@ func (g *Guard) headsOf(r *rules, name string, qtype uint16) ([]string, policy.D
 	if d.Reason == event.ReasonDenyRule {
 		return nil, d
 	}
-	g.mu.Lock()
+	g.learning.Lock()
 	heads := g.names.headsOf(name)
-	g.mu.Unlock()
+	g.learning.Unlock()
 	if qtype == dns.TypeSRV || qtype == dns.TypeSVCB || qtype == dns.TypeHTTPS {
 		if labels := serviceLabels.FindString(name); labels != "" {
 			heads = append(heads, name[len(labels):])
@@ -131,8 +131,8 @@ func (g *Guard) headsOf(r *rules, name string, qtype uint16) ([]string, policy.D
 // search domains on a name that is allowed, or whose refusal was just logged.
 func (g *Guard) isSearchNoise(r *rules, name string) bool {
 	const window, remembered = 2, 64 // seconds, names
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.learning.Lock()
+	defer g.learning.Unlock()
 	allowed := func(name string) bool {
 		return r.Evaluator.CheckQuestion(name).Allowed || len(g.names.headsOf(name)) > 0
 	}

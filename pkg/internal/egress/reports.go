@@ -65,9 +65,7 @@ func (e *Engine) startReports() error {
 func (e *Engine) abort(n kernel.Notice) {
 	namespaces := []*namespace{e.home.Load()}
 	if g := e.guard(n.Task); g != nil {
-		g.mu.Lock()
-		namespaces = append(namespaces, g.namespaces...)
-		g.mu.Unlock()
+		namespaces = g.servedIn()
 	}
 	for _, s := range namespaces {
 		if s.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie) == nil {
@@ -119,9 +117,7 @@ func (e *Engine) Flush() {
 		} else if g != nil {
 			out.Task = g.current.Load().Subject
 			if out.Destination != nil {
-				g.mu.Lock()
 				out.Destination.Name = g.names.text(t.Name)
-				g.mu.Unlock()
 			}
 		}
 		if t.Proxied && out.Destination != nil {
@@ -145,7 +141,7 @@ func (g *Guard) ReportLost() {
 	usage, err := g.engine.kernel.Usage(g.key)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if fresh := uint32(usage.Lost) - g.lost; err == nil && !g.removed && fresh > 0 {
+	if fresh := uint32(usage.Lost) - g.lost; err == nil && !g.isRemoved() && fresh > 0 {
 		g.engine.emit(event.Event{Kind: event.KindLost, Reason: event.ReasonQuota, Count: uint64(fresh), Task: g.current.Load().Subject})
 		g.lost += fresh
 		logError("note lost events", g.engine.kernel.PutMemo(kernel.Memo{Task: g.key, Kind: kernel.MemoLost, Expires: g.lost}))

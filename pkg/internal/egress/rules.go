@@ -15,6 +15,12 @@ type rules struct {
 	tables map[kernel.Class]string // the fingerprints of the names' tables in set
 }
 
+func newRules(s *Settings, set *kernel.Ruleset) *rules {
+	r := &rules{Settings: *s, set: set, tables: map[kernel.Class]string{}}
+	r.Task.Ruleset = set
+	return r
+}
+
 // tableOf makes sure that a name's table is in the kernel, and returns its fingerprint.
 func (r *rules) tableOf(n *name, class kernel.Class) (string, error) {
 	if table, ok := r.tables[class]; ok {

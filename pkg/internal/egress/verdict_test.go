@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,38 +16,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
-
-// openKernel loads the programs over pins that vanish with the test's thread. It attaches nothing.
-func openKernel(t *testing.T) *kernel.Kernel {
-	t.Helper()
-	dir := t.TempDir()
-	type result struct {
-		k   *kernel.Kernel
-		err error
-	}
-	opened := make(chan result)
-	go func() {
-		runtime.LockOSThread()
-		var r result
-		if r.err = unix.Unshare(unix.CLONE_NEWNS); r.err == nil {
-			r.err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
-		}
-		if r.err == nil {
-			r.err = unix.Mount("bpf", dir, "bpf", 0, "")
-		}
-		if r.err == nil {
-			r.k, r.err = kernel.Open(dir)
-			_ = unix.Unmount(dir, unix.MNT_DETACH)
-		}
-		opened <- r
-	}()
-	r := <-opened
-	if r.err != nil {
-		t.Fatalf("%v (this test needs root; run make test)", r.err)
-	}
-	t.Cleanup(func() { _ = r.k.Close() })
-	return r.k
-}
 
 // The pools are small and overlap, so that rules and flows meet often.
 var (
@@ -142,16 +109,14 @@ func TestKernelAgreesWithEvaluator(t *testing.T) {
 		t.Fatal("rapid has other flags")
 	}
 	k := openKernel(t)
-	engine, err := New(k, Options{Grace: DefaultGrace, Emit: func(event.Event) {}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	engine := New(k, Options{Grace: DefaultGrace, Emit: func(event.Event) {}})
 	var key uint32
 	seen := map[string]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		key++
-		g := &Guard{engine: engine, key: key, names: newNames(k, key, nil)}
-		if err := g.Update(drawSettings(t, key)); err != nil {
+		first := drawSettings(t, key).Prepare()
+		g := engine.Add(first, nil)
+		if err := g.Load(first); err != nil {
 			t.Fatal(err)
 		}
 		defer func() { _ = g.Remove() }()
@@ -165,11 +130,11 @@ func TestKernelAgreesWithEvaluator(t *testing.T) {
 		}
 		// Half the time, what was learned has been through a restart and a new policy.
 		if rapid.Bool().Draw(t, "swap") {
-			memos, err := k.Memos()
-			g.names = newNames(k, key, memos[key])
-			if err != nil || g.Update(drawSettings(t, key)) != nil {
+			g = engine.Add(first, inherit(t, k)[key])
+			if err := g.Load(drawSettings(t, key).Prepare()); err != nil {
 				t.Fatal("the swap failed", err)
 			}
+			g.Tidy()
 		}
 
 		for _, text := range someAddrs {
@@ -199,34 +164,7 @@ func TestKernelAgreesWithEvaluator(t *testing.T) {
 	if t.Log(seen); len(seen) < 16 && !testing.Short() {
 		t.Error("the generator misses some verdicts")
 	}
-	if memos, err := k.Memos(); len(memos) > 0 || err != nil {
-		t.Errorf("ended tasks left memos: %v %v", memos, err)
-	}
-}
-
-func TestQuotasEvictTheOldest(t *testing.T) {
-	k := openKernel(t)
-	engine, _ := New(k, Options{Grace: DefaultGrace, Emit: func(event.Event) {}})
-	p := policy.New("p")
-	p.Spec.Egress.Allow = []policy.Rule{{To: []policy.Destination{{Name: "*"}}}}
-	ev, _ := policy.NewEvaluator(p, nil)
-	g := &Guard{engine: engine, key: 1, names: newNames(k, 1, nil)}
-	if err := g.Update(Settings{Task: kernel.Task{Key: 1}, Evaluator: ev}); err != nil {
-		t.Fatal(err)
-	}
-	address := func(i int) netip.Addr { return netip.MustParseAddr(fmt.Sprintf("2001:db8::%x", i)) }
-	const extra = 10
-	for i := range maxNames + extra {
-		if err := g.Learn(fmt.Sprintf("n%d.test", i), address(i)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for i, want := range map[int]event.Reason{extra - 1: event.ReasonNotAllowed, extra: event.ReasonNameRule} {
-		if got, err := k.Judge(1, kernel.Peer{AddrPort: netip.AddrPortFrom(address(i), 443), Protocol: unix.IPPROTO_TCP}); got.Reason != want {
-			t.Errorf("address %d: got %v, %v", i, got, err)
-		}
-	}
-	if memos, _ := k.Memos(); len(memos[1]) != maxNames+maxAddresses || len(g.current.Load().tables) != maxNames {
-		t.Errorf("%d memos and %d tables are kept", len(memos[1]), len(g.current.Load().tables))
+	if left := fills(t, k); left["memos"]+left["learned"] > 0 {
+		t.Errorf("ended tasks left %v", left)
 	}
 }

@@ -5,15 +5,16 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"net/http"
 	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/store"
 )
 
 // An approval is content that may run at a path, whoever writes it there again.
@@ -58,7 +59,7 @@ func (g *Guard) Approve(ctx context.Context, user nofollow.User, a Approval) (fi
 		a.Approved(file)
 	}
 	// The approval is in force either way, and the daemon's own loop reports a fault.
-	if _ = g.Store.Flush(); g.journal != nil {
+	if _ = g.Store.Sync(store.Patience); g.journal != nil {
 		_ = g.journal.Sync()
 	}
 	return file, err
@@ -73,11 +74,11 @@ func checkDigest(s *subject, file *client.File, want string) (err error) {
 	case err != nil:
 		return err
 	case len(want) != len("sha256:")+2*sha256.Size:
-		return refusal(http.StatusBadRequest, "a digest has 64 digits (give all of it)")
+		return fault.Invalid.Errorf("a digest has 64 digits (give all of it)")
 	case file.Digest == "":
-		return conflict("it has no digest, being over the limit of 2 GiB or not a regular file")
+		return fault.Conflict.Errorf("it has no digest, being over the limit of 2 GiB or not a regular file")
 	case want != file.Digest:
-		return conflict("its content is not the one that you named: it is now %s", file.Digest)
+		return fault.Conflict.Errorf("its content is not the one that you named: it is now %s", file.Digest)
 	}
 	return nil
 }
@@ -86,13 +87,13 @@ func checkDigest(s *subject, file *client.File, want string) (err error) {
 // folder's files, only those that could run have their content remembered.
 func (g *Guard) approve(s *subject, file *client.File, named bool) error {
 	if !s.Is(unix.S_IFREG) && !s.Is(unix.S_IFLNK) {
-		return refusal(http.StatusBadRequest, "not a regular file")
+		return fault.Invalid.Errorf("not a regular file")
 	}
 	if s.mark.Writers > 0 {
-		return conflict("it is still open for writing (end the task, or wait for it to close the file)")
+		return fault.Conflict.Errorf("it is still open for writing (end the task, or wait for it to close the file)")
 	}
 	if cleared, err := g.marks.clear(s.File, s.mark, true); err != nil || !cleared {
-		return cmp.Or(err, conflict("a task wrote it again just now"))
+		return cmp.Or(err, fault.Conflict.Errorf("a task wrote it again just now"))
 	}
 	if file.Digest != "" && (named || file.Role != client.RoleData) {
 		g.approvals.Put(s.Path, approval{file.Digest, s.Stat.Size})
@@ -107,7 +108,7 @@ func (g *Guard) approve(s *subject, file *client.File, named bool) error {
 
 func (g *Guard) approveFolder(ctx context.Context, user nofollow.User, folder *subject, a Approval) (result *client.File, done []*client.File, err error) {
 	if a.Digest != "" {
-		return nil, nil, refusal(http.StatusBadRequest, "a folder has no digest")
+		return nil, nil, fault.Invalid.Errorf("a folder has no digest")
 	}
 	result = newFile(folder.Path)
 	result.Role = client.RoleFolder

@@ -9,7 +9,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // below returns the prefix of the paths in a folder.
@@ -18,7 +18,7 @@ func below(folder string) string { return strings.TrimSuffix(folder, "/") + "/" 
 func (g *Guard) namesFolder(file string) bool { return g.Catalogue.NamesFolder(path.Base(file)) }
 
 // takeBaselines notes what the host has in the files that run, before a task can change them.
-func (g *Guard) takeBaselines(t *store.Task) {
+func (g *Guard) takeBaselines(t *state.Task) {
 	budget := maxBaselineBytes
 	take := func(f *nofollow.File, err error) {
 		if err != nil {

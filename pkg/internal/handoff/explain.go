@@ -3,7 +3,6 @@ package handoff
 import (
 	"bytes"
 	"errors"
-	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -25,11 +25,11 @@ func (g *Guard) with(user nofollow.User, path string, work func(*subject) error)
 		f, err := nofollow.Open(path)
 		switch {
 		case errors.Is(err, os.ErrNotExist):
-			return refusal(http.StatusNotFound, "%v", err)
+			return fault.NotFound.Of(err)
 		case errors.Is(err, os.ErrPermission):
-			return refusal(http.StatusForbidden, "%v", err)
+			return fault.Forbidden.Of(err)
 		case err != nil:
-			return refusal(http.StatusBadRequest, "%v", err)
+			return fault.Invalid.Of(err)
 		}
 		defer f.Close()
 		s, err := g.examine(f, 0)
@@ -42,7 +42,7 @@ func (g *Guard) with(user nofollow.User, path string, work func(*subject) error)
 
 func mustOwn(user nofollow.User, s *subject) error {
 	if !user.Owns(s.File) {
-		return refusal(http.StatusForbidden, "it is another user's file (use sudo)")
+		return fault.Forbidden.Errorf("it is another user's file (use sudo)")
 	}
 	return nil
 }
@@ -51,7 +51,7 @@ func mustOwn(user nofollow.User, s *subject) error {
 func (g *Guard) Explain(user nofollow.User, path string) (file *client.File, err error) {
 	err = g.with(user, path, func(s *subject) error {
 		if s.Is(unix.S_IFDIR) {
-			return refusal(http.StatusBadRequest, "it is a folder (name each file, or see `seamwall review`)")
+			return fault.Invalid.Errorf("it is a folder (name each file, or see `seamwall review`)")
 		}
 		if file, err = g.describeFile(s, maxHashed); err == nil && !user.Owns(s.File) {
 			file.Task = nil
@@ -149,7 +149,7 @@ func (g *Guard) Vet(user nofollow.User, path, digest string) (file *client.File,
 		}
 		after, err := g.marks.inspect(s.File)
 		if err == nil && after.Writes != s.mark.Writes {
-			err = conflict("a task wrote it just now")
+			err = fault.Conflict.Errorf("a task wrote it just now")
 		}
 		return err
 	})

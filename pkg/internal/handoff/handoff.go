@@ -9,16 +9,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
-	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/journal"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // Options are what a Guard works with.
@@ -30,6 +29,7 @@ type Options struct {
 	Reverted  string // the folder in which Revert keeps what it takes out
 	Writer    func(key uint32) *event.Task
 	Emit      func(event.Event)
+	Used      func(key uint32) error // is told the highest key that a mark names
 }
 
 // A Guard is safe for concurrent use.
@@ -79,7 +79,7 @@ func tablesOf(s *store.Store) tables {
 
 // Open puts the stored marks back, and starts on what the kernel reported while
 // no daemon ran. It takes the tasks that still run, and those that ended unseen.
-func Open(opts Options, running, lost []*store.Task) (g *Guard, err error) {
+func Open(opts Options, running, lost []*state.Task) (g *Guard, err error) {
 	g = &Guard{Options: opts, tables: tablesOf(opts.Store), live: map[uint32]*guarded{}}
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.marks = scanMarker{g.scanned}
@@ -129,7 +129,7 @@ func (g *Guard) upkeep() {
 			return
 		case <-tick.C:
 		}
-		if stored(g.Store.Flush()); g.Kernel != nil && g.tasksRun() {
+		if stored(g.Store.Fault()); g.Kernel != nil && g.tasksRun() {
 			roomy(g.Kernel.MakeRoom())
 			g.Misses()
 			for _, t := range g.running() {
@@ -165,12 +165,6 @@ func (g *Guard) Close() (err error) {
 	}
 	return err
 }
-
-func refusal(status int, format string, args ...any) error {
-	return &client.Error{Status: status, Message: fmt.Sprintf(format, args...)}
-}
-
-func conflict(format string, args ...any) error { return refusal(http.StatusConflict, format, args...) }
 
 func logError(what string, err error) {
 	if err != nil {

@@ -3,13 +3,13 @@ package handoff
 import (
 	"crypto/sha256"
 	"fmt"
-	"net/http"
 	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
@@ -20,7 +20,7 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 	var taken *subject
 	err = g.with(user, file, func(s *subject) error {
 		if s.Is(unix.S_IFDIR) {
-			return refusal(http.StatusBadRequest, "it is a folder (name each file)")
+			return fault.Invalid.Errorf("it is a folder (name each file)")
 		}
 		if result, err = g.describeFile(s, maxHashed); err != nil || !result.Marked || result.Role == client.RoleHarmless {
 			return err
@@ -39,7 +39,7 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 	}
 	err = g.with(user, file, func(s *subject) error {
 		if s.Stat.Ino != taken.Stat.Ino || !s.Changed().Equal(taken.Changed()) || s.mark.Writes != taken.mark.Writes {
-			return conflict("a task wrote it again just now")
+			return fault.Conflict.Errorf("a task wrote it again just now")
 		}
 		return s.Replace(mended)
 	})
@@ -67,7 +67,7 @@ func (g *Guard) mend(s *subject, file *client.File) ([]byte, error) {
 	baseline, hasBaseline := g.baselines.Get(s.Path)
 	switch {
 	case s.mark.Writers > 0:
-		return nil, conflict("it is still open for writing (end the task, or wait for it to close the file)")
+		return nil, fault.Conflict.Errorf("it is still open for writing (end the task, or wait for it to close the file)")
 	case len(file.Entries) > 0 && file.Problem == "":
 		v, err := g.judge(s)
 		if err != nil {
@@ -75,13 +75,13 @@ func (g *Guard) mend(s *subject, file *client.File) ([]byte, error) {
 		}
 		mended, err := s.match.Config.Format.Without(s.content, s.match.Config.Keys, v.gained, baseline)
 		if err != nil {
-			return nil, conflict("%v (edit it, or delete it)", err)
+			return nil, fault.Conflict.Errorf("%v (edit it, or delete it)", err)
 		}
 		return mended, nil
 	case !hasBaseline && file.Problem != "":
-		return nil, conflict("%s, and no earlier version is known (mend it, or delete it)", file.Problem)
+		return nil, fault.Conflict.Errorf("%s, and no earlier version is known (mend it, or delete it)", file.Problem)
 	case !hasBaseline:
-		return nil, conflict("it is not a config, and no earlier version is known (if the task made it, delete it)")
+		return nil, fault.Conflict.Errorf("it is not a config, and no earlier version is known (if the task made it, delete it)")
 	}
 	return baseline, nil
 }

@@ -15,10 +15,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
-func layoutKey(t *store.Task) string { return strconv.FormatUint(uint64(t.Key), 10) }
+func layoutKey(t *state.Task) string { return strconv.FormatUint(uint64(t.Key), 10) }
 
 func hashFolder(f *nofollow.File) uint64 {
 	hash := fnv.New64a()
@@ -28,9 +28,9 @@ func hashFolder(f *nofollow.File) uint64 {
 
 // noteLayout lists a task's folders before it starts. Moving a folder changes no
 // time on the files in it, so a scan must know where each folder was.
-func (g *Guard) noteLayout(t *store.Task) error {
+func (g *Guard) noteLayout(t *state.Task) {
 	if len(t.Writable) == 0 {
-		return nil
+		return
 	}
 	var layout []byte
 	for _, root := range t.Writable {
@@ -49,7 +49,7 @@ func (g *Guard) noteLayout(t *store.Task) error {
 			return true
 		})
 		if f.Close(); len(unread) > 0 && f.Is(unix.S_IFDIR) {
-			return g.Store.Flush()
+			return
 		}
 	}
 	g.layouts.Put(layoutKey(t), layout)
@@ -59,7 +59,6 @@ func (g *Guard) noteLayout(t *store.Task) error {
 			break
 		}
 	}
-	return g.Store.Flush()
 }
 
 func changedSince(f *nofollow.File, since time.Time) bool {
@@ -72,7 +71,7 @@ func changedSince(f *nofollow.File, since time.Time) bool {
 // scan marks as a task's all that has changed since some time, of what it can
 // write at or below a path. It returns how many files that is, and the folders
 // that it could not read.
-func (g *Guard) scan(t *store.Task, since time.Time, under string) (changed uint64, unread []string) {
+func (g *Guard) scan(t *state.Task, since time.Time, under string) (changed uint64, unread []string) {
 	guarded, refused := UsesOf(&t.Policy.Spec)
 	if guarded&kernel.UseReview == 0 {
 		return 0, nil
@@ -135,7 +134,7 @@ func (g *Guard) scan(t *store.Task, since time.Time, under string) (changed uint
 }
 
 // rescan makes up for marks that the kernel may have missed or lost.
-func (g *Guard) rescan(t *store.Task, since time.Time, why string) uint64 {
+func (g *Guard) rescan(t *state.Task, since time.Time, why string) uint64 {
 	if since = since.Add(-time.Second); since.Before(t.Started) {
 		since = t.Started
 	}

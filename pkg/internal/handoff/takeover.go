@@ -2,22 +2,24 @@ package handoff
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/journal"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // takeOver picks up where an earlier daemon stopped. It takes the tasks that the
 // kernel's marks name, and up to when the journal was complete.
-func (g *Guard) takeOver(running, lost []*store.Task, named map[uint32]bool, complete time.Time) (err error) {
+func (g *Guard) takeOver(running, lost []*state.Task, named map[uint32]bool, complete time.Time) (err error) {
 	sockets := map[uint32][]kernel.Socket{}
 	if g.Kernel != nil {
 		if sockets, err = g.Kernel.AllowedSockets(); err != nil {
@@ -43,7 +45,8 @@ func (g *Guard) takeOver(running, lost []*store.Task, named map[uint32]bool, com
 	}
 	g.importScanned(named)
 	g.lookAgain("/")
-	return errors.Join(err, g.takeOverWriters(named, complete))
+	highest := slices.Max(append(slices.Collect(maps.Keys(named)), 0))
+	return errors.Join(err, g.Used(highest), g.takeOverWriters(named, complete))
 }
 
 // importScanned hands the kernel, if it has come to work, the marks that were found by scanning.
@@ -77,30 +80,26 @@ func isDeleted(file string, err error) bool {
 
 // takeOverWriters forgets the ended tasks of which no mark is left.
 func (g *Guard) takeOverWriters(named map[uint32]bool, complete time.Time) error {
-	writers, err1 := g.Store.Writers()
-	stored, err2 := journal.Tasks(g.Store)
-	if err := errors.Join(err1, err2); err != nil {
+	stored, err := journal.Tasks(g.Store)
+	if err != nil {
 		return err
 	}
-	var forgotten []uint32
-	var err error
-	for _, writer := range writers {
+	records, unguarded := state.In(g.Store), 0
+	for _, writer := range records.Writers() {
 		owner := ownerOf(writer)
 		if !named[writer.Key] && !stored[writer.Key] {
-			forgotten, owner = append(forgotten, writer.Key), 0
+			records.Forget(writer.Key)
+			unguarded, owner = unguarded+1, 0
 		}
 		if g.Kernel != nil {
 			err = errors.Join(err, g.Kernel.SetOwner(writer.Key, owner))
 		}
 	}
 	// The first case is a store from a release that kept no journal.
-	if unguarded := len(forgotten); g.Kernel != nil && !g.Kernel.Inherited && complete.IsZero() && unguarded > 0 {
+	if g.Kernel != nil && !g.Kernel.Inherited && complete.IsZero() && unguarded > 0 {
 		g.reportUnguarded(unguarded)
 	} else if g.Kernel == nil && len(stored) > 0 {
 		g.reportUnguarded(len(stored))
-	}
-	if len(forgotten) > 0 {
-		logError("forget ended tasks", g.Store.ForgetWriters(forgotten))
 	}
 	return err
 }

@@ -12,9 +12,11 @@ import (
 	"sync/atomic"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -45,7 +47,7 @@ func UsesOf(spec *policy.Spec) (guarded, refused kernel.Uses) {
 
 // A guarded is a running task.
 type guarded struct {
-	record atomic.Pointer[store.Task]
+	record atomic.Pointer[state.Task]
 
 	mu       sync.Mutex
 	sockets  []kernel.Socket // that the kernel lets it use
@@ -67,7 +69,7 @@ func (g *Guard) task(key uint32) *guarded {
 }
 
 // ownerOf is the same for one user's tasks in one workspace, or for one pod's, and 0 for a task that shares with none.
-func ownerOf(t *store.Task) uint64 {
+func ownerOf(t *state.Task) uint64 {
 	hash := fnv.New64a()
 	switch {
 	case t.Pod != nil:
@@ -80,7 +82,7 @@ func ownerOf(t *store.Task) uint64 {
 	return hash.Sum64() | 1
 }
 
-func (g *Guard) adopt(record *store.Task, sockets []kernel.Socket) error {
+func (g *Guard) adopt(record *state.Task, sockets []kernel.Socket) error {
 	t := &guarded{sockets: sockets}
 	t.record.Store(record)
 	g.mu.Lock()
@@ -94,7 +96,7 @@ func (g *Guard) adopt(record *store.Task, sockets []kernel.Socket) error {
 }
 
 // Begin readies the guard for a task that has run nothing yet. It reads baselines with the caller's rights.
-func (g *Guard) Begin(record *store.Task, caller nofollow.User) error {
+func (g *Guard) Begin(record *state.Task, caller nofollow.User) error {
 	if record.Policy.Spec.HandoffMode() != policy.Off {
 		for _, folder := range record.Writable {
 			if g.notePlace(folder, true); g.Kernel == nil {
@@ -105,11 +107,9 @@ func (g *Guard) Begin(record *store.Task, caller nofollow.User) error {
 			return err
 		}
 		if g.Kernel == nil {
-			if err := g.noteLayout(record); err != nil {
-				return err
-			}
+			g.noteLayout(record)
 		} else if err := g.Kernel.MakeRoom(); errors.Is(err, kernel.ErrFull) && record.Policy.Spec.HandoffMode() == policy.Enforce {
-			return conflict("%v (delete some that `seamwall review` lists)", err)
+			return fault.Conflict.Errorf("%v (delete some that `seamwall review` lists)", err)
 		}
 	}
 	g.Misses() // so that earlier ones are not held against it
@@ -117,7 +117,7 @@ func (g *Guard) Begin(record *store.Task, caller nofollow.User) error {
 }
 
 // Unkept returns those of a task's folders whose marks cannot be stored.
-func (g *Guard) Unkept(record *store.Task) (folders []string) {
+func (g *Guard) Unkept(record *state.Task) (folders []string) {
 	if g.Kernel == nil || record.Policy.Spec.HandoffMode() == policy.Off {
 		return nil
 	}
@@ -133,7 +133,7 @@ func (g *Guard) Unkept(record *store.Task) (folders []string) {
 }
 
 // Update follows a change in a task's policy.
-func (g *Guard) Update(record *store.Task) {
+func (g *Guard) Update(record *state.Task) {
 	if t := g.task(record.Key); t != nil {
 		t.record.Store(record)
 		g.allowSockets(t)
@@ -144,7 +144,7 @@ func (g *Guard) Update(record *store.Task) {
 // judged and its marks stored. It takes and returns how many files it marked.
 // If they could not be stored, the task's record must stay, so that a reboot
 // brings a rescan. The daemon's own loops report that fault.
-func (g *Guard) End(record *store.Task, marked uint64) (_ uint64, stored bool) {
+func (g *Guard) End(record *state.Task, marked uint64) (_ uint64, stored bool) {
 	var err error
 	g.Misses()
 	g.mu.Lock()
@@ -165,7 +165,7 @@ func (g *Guard) End(record *store.Task, marked uint64) (_ uint64, stored bool) {
 			logError("forget an owner", g.Kernel.SetOwner(record.Key, 0))
 		}
 	}
-	return marked, errors.Join(err, g.Store.Flush()) == nil
+	return marked, err == nil && (marked == 0 || g.Store.Sync(store.Patience) == nil)
 }
 
 // Visible returns how many of an ended task's marked files the host can see. The
@@ -180,7 +180,7 @@ func (g *Guard) Visible(task uint32, marked func() uint64) (visible uint64) {
 	return visible
 }
 
-func (g *Guard) endScan(record *store.Task) uint64 {
+func (g *Guard) endScan(record *state.Task) uint64 {
 	marked, unread := g.scan(record, record.Started, "/")
 	if g.layouts.Delete(layoutKey(record)); len(unread) > 0 {
 		g.Emit(event.Event{Kind: event.KindGap, Reason: event.ReasonMarksLost, Count: 1, Task: record.Subject(), Detail: "not scanned: " + strings.Join(unread, ", ")})

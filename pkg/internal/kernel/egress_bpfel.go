@@ -33,6 +33,14 @@ const (
 	egressCheckCHECK_PROXY egressCheck = 4
 )
 
+type egressCounter uint32
+
+const (
+	egressCounterCOUNTER_TASKS    egressCounter = 0
+	egressCounterCOUNTER_RULESETS egressCounter = 1
+	egressCounterCOUNTERS         egressCounter = 4
+)
+
 type egressFilePath struct {
 	_        structs.HostLayout
 	Size     uint16
@@ -126,6 +134,12 @@ type egressNotice struct {
 	Cookie  uint64
 	Task    uint32
 	Padding uint32
+}
+
+type egressPause struct {
+	_            structs.HostLayout
+	EgressUntil  uint32
+	HandoffUntil uint32
 }
 
 type egressPeer struct {
@@ -271,6 +285,7 @@ const (
 	egressMapAttached          = "attached"
 	egressMapCallers           = "callers"
 	egressMapCgroups           = "cgroups"
+	egressMapCounters          = "counters"
 	egressMapFlows             = "flows"
 	egressMapHellos            = "hellos"
 	egressMapInnerEnds         = "inner_ends"
@@ -279,6 +294,7 @@ const (
 	egressMapMemos             = "memos"
 	egressMapNotices           = "notices"
 	egressMapOwners            = "owners"
+	egressMapPauses            = "pauses"
 	egressMapPorts             = "ports"
 	egressMapPrefixes          = "prefixes"
 	egressMapShares            = "shares"
@@ -301,6 +317,7 @@ const (
 	egressProgSwSendmsg6       = "sw_sendmsg6"
 	egressProgSwSteer          = "sw_steer"
 	egressVarCheckType         = "check_type"
+	egressVarCounterType       = "counter_type"
 	egressVarNoticesRecordType = "notices_record_type"
 	egressVarOverSharePriority = "over_share_priority"
 	egressVarQueryType         = "query_type"
@@ -371,6 +388,7 @@ type egressMapSpecs struct {
 	Attached  *ebpf.MapSpec `ebpf:"attached"`
 	Callers   *ebpf.MapSpec `ebpf:"callers"`
 	Cgroups   *ebpf.MapSpec `ebpf:"cgroups"`
+	Counters  *ebpf.MapSpec `ebpf:"counters"`
 	Flows     *ebpf.MapSpec `ebpf:"flows"`
 	Hellos    *ebpf.MapSpec `ebpf:"hellos"`
 	InnerEnds *ebpf.MapSpec `ebpf:"inner_ends"`
@@ -379,6 +397,7 @@ type egressMapSpecs struct {
 	Memos     *ebpf.MapSpec `ebpf:"memos"`
 	Notices   *ebpf.MapSpec `ebpf:"notices"`
 	Owners    *ebpf.MapSpec `ebpf:"owners"`
+	Pauses    *ebpf.MapSpec `ebpf:"pauses"`
 	Ports     *ebpf.MapSpec `ebpf:"ports"`
 	Prefixes  *ebpf.MapSpec `ebpf:"prefixes"`
 	Shares    *ebpf.MapSpec `ebpf:"shares"`
@@ -395,6 +414,7 @@ type egressMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type egressVariableSpecs struct {
 	CheckType         *ebpf.VariableSpec `ebpf:"check_type"`
+	CounterType       *ebpf.VariableSpec `ebpf:"counter_type"`
 	NoticesRecordType *ebpf.VariableSpec `ebpf:"notices_record_type"`
 	OverSharePriority *ebpf.VariableSpec `ebpf:"over_share_priority"`
 	QueryType         *ebpf.VariableSpec `ebpf:"query_type"`
@@ -425,6 +445,7 @@ type egressMaps struct {
 	Attached  *ebpf.Map `ebpf:"attached"`
 	Callers   *ebpf.Map `ebpf:"callers"`
 	Cgroups   *ebpf.Map `ebpf:"cgroups"`
+	Counters  *ebpf.Map `ebpf:"counters"`
 	Flows     *ebpf.Map `ebpf:"flows"`
 	Hellos    *ebpf.Map `ebpf:"hellos"`
 	InnerEnds *ebpf.Map `ebpf:"inner_ends"`
@@ -433,6 +454,7 @@ type egressMaps struct {
 	Memos     *ebpf.Map `ebpf:"memos"`
 	Notices   *ebpf.Map `ebpf:"notices"`
 	Owners    *ebpf.Map `ebpf:"owners"`
+	Pauses    *ebpf.Map `ebpf:"pauses"`
 	Ports     *ebpf.Map `ebpf:"ports"`
 	Prefixes  *ebpf.Map `ebpf:"prefixes"`
 	Shares    *ebpf.Map `ebpf:"shares"`
@@ -449,6 +471,7 @@ func (m *egressMaps) Close() error {
 		m.Attached,
 		m.Callers,
 		m.Cgroups,
+		m.Counters,
 		m.Flows,
 		m.Hellos,
 		m.InnerEnds,
@@ -457,6 +480,7 @@ func (m *egressMaps) Close() error {
 		m.Memos,
 		m.Notices,
 		m.Owners,
+		m.Pauses,
 		m.Ports,
 		m.Prefixes,
 		m.Shares,
@@ -474,6 +498,7 @@ func (m *egressMaps) Close() error {
 // It can be passed to loadEgressObjects or ebpf.CollectionSpec.LoadAndAssign.
 type egressVariables struct {
 	CheckType         *ebpf.Variable `ebpf:"check_type"`
+	CounterType       *ebpf.Variable `ebpf:"counter_type"`
 	NoticesRecordType *ebpf.Variable `ebpf:"notices_record_type"`
 	OverSharePriority *ebpf.Variable `ebpf:"over_share_priority"`
 	QueryType         *ebpf.Variable `ebpf:"query_type"`

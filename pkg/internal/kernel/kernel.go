@@ -29,12 +29,15 @@ const OverShare = 0x5ea30008
 
 // Kernel is a handle on the egress programs and the maps that all programs share.
 type Kernel struct {
-	pins        string
-	egress      egressObjects
-	lastRuleset atomic.Uint32
-	inherited   uint32 // rulesets up to this one are an earlier daemon's
+	pins      string
+	egress    egressObjects
+	refuseAll *Ruleset
 
-	tallying sync.Mutex // held while the tally maps are switched or drained
+	counting sync.Mutex // held while a counter is raised
+
+	tallying sync.Mutex    // held while the tally maps are switched or drained
+	waits    atomic.Uint64 // for programs, that have been begun
+	waited   uint64        // the last of them that succeeded; guarded by tallying
 }
 
 // Open loads the egress programs over the maps pinned in dir, which it makes if
@@ -43,14 +46,14 @@ func Open(dir string) (*Kernel, error) {
 	if err := CheckBTF(); err != nil {
 		return nil, err
 	}
-	if err := checkLayout(dir); err != nil {
+	if err := errors.Join(checkLayout(dir), checkClock()); err != nil {
 		return nil, err
 	}
 	// From Linux 5.11 this does nothing, and a failure shows up at the load.
 	_ = rlimit.RemoveMemlock()
 
 	k := &Kernel{pins: filepath.Join(dir, layoutVersion)}
-	if err := os.MkdirAll(k.pins, 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Join(k.pins, recordsFolder), 0o700); err != nil {
 		return nil, err
 	}
 	spec, err := loadEgress()
@@ -63,10 +66,17 @@ func Open(dir string) (*Kernel, error) {
 	if err := k.load(spec, &k.egress, nil); err != nil {
 		return nil, fmt.Errorf("load the egress programs: %w", err)
 	}
-	if _, err := k.activeTallies(); errors.Is(err, ebpf.ErrKeyNotExist) {
-		if err := k.egress.Tallies.Put(uint32(0), k.egress.TalliesA); err != nil {
-			return nil, errors.Join(err, k.Close())
-		}
+	if _, err = k.activeTallies(); errors.Is(err, ebpf.ErrKeyNotExist) {
+		err = k.egress.Tallies.Put(uint32(0), k.egress.TalliesA)
+	}
+	if err == nil {
+		err = k.raiseAboveTasks()
+	}
+	if err == nil {
+		k.refuseAll, err = k.newRefuseAll()
+	}
+	if err != nil {
+		return nil, errors.Join(err, k.Close())
 	}
 	return k, nil
 }
@@ -115,15 +125,8 @@ func Remove(dir string) error {
 	return err
 }
 
-// Now returns the boot clock in nanoseconds, which is the programs' clock.
-func Now() uint64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
-	return uint64(now.Nano())
-}
-
-// NowSeconds returns the boot clock in seconds.
-func NowSeconds() uint32 { return uint32(Now() / 1e9) }
+// IsFull reports whether an error means that a map has no room.
+func IsFull(err error) bool { return errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) }
 
 // remove deletes a key that may already be gone.
 func remove(m *ebpf.Map, key any) error {
@@ -133,23 +136,46 @@ func remove(m *ebpf.Map, key any) error {
 	return nil
 }
 
-// removeWhere deletes the keys that match.
-func removeWhere[K any](m *ebpf.Map, match func(*K) bool) error {
-	var doomed []K
+// eachKey visits the keys of a map that nothing else is changing much.
+func eachKey[K any](m *ebpf.Map, visit func(*K)) error {
 	var key K
 	err := m.NextKey(nil, &key)
 	for ; err == nil; err = m.NextKey(&key, &key) {
-		if match(&key) {
-			doomed = append(doomed, key)
+		visit(&key)
+	}
+	if errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil
+	}
+	return err
+}
+
+// removeWhere deletes the keys that match.
+func removeWhere[K any](m *ebpf.Map, match func(*K) bool) error {
+	var doomed []K
+	err := eachKey(m, func(key *K) {
+		if match(key) {
+			doomed = append(doomed, *key)
 		}
+	})
+	for i := 0; i < len(doomed) && err == nil; i++ {
+		err = remove(m, &doomed[i])
 	}
-	if !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return err
-	}
-	for i := range doomed {
-		if err := remove(m, &doomed[i]); err != nil {
+	return err
+}
+
+// eachEntry reads a whole map in batches.
+func eachEntry[K, V any](m *ebpf.Map, visit func(*K, *V)) error {
+	const batch = 1024
+	var cursor ebpf.MapBatchCursor
+	for keys, values := make([]K, batch), make([]V, batch); ; {
+		n, err := m.BatchLookup(&cursor, keys, values, nil)
+		for i := range n {
+			visit(&keys[i], &values[i])
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
 }

@@ -16,6 +16,8 @@ const (
 	MemoAddress MemoKind = 2 // it resolved to Addr
 	MemoAlias   MemoKind = 3 // its answer pointed at the name Text
 	MemoLost    MemoKind = 4 // Expires is how many of the task's lost events have been logged
+	// memoRecords, of task 0, says that the pinned records are kept up to date.
+	memoRecords MemoKind = 5
 )
 
 // A Memo is a fact about a task, kept for the next daemon.
@@ -48,17 +50,9 @@ func (k *Kernel) PutMemo(m Memo) error {
 // RemoveMemo forgets a memo.
 func (k *Kernel) RemoveMemo(m Memo) error { return remove(k.egress.Memos, m.key()) }
 
-// Memos returns every memo, by task.
-func (k *Kernel) Memos() (map[uint32][]Memo, error) {
-	memos := map[uint32][]Memo{}
-	var key egressMemoKey
-	var value egressMemo
-	entries := k.egress.Memos.Iterate()
-	for entries.Next(&key, &value) {
-		memos[key.Task] = append(memos[key.Task], Memo{
-			Task: key.Task, Name: key.Name, Kind: MemoKind(key.Kind), Addr: key.Subject.addr(),
-			Text: unix.ByteSliceToString(value.Text[:]), Expires: value.Expires,
-		})
+func memoOf(key *egressMemoKey, value *egressMemo) Memo {
+	return Memo{
+		Task: key.Task, Name: key.Name, Kind: MemoKind(key.Kind), Addr: key.Subject.addr(),
+		Text: unix.ByteSliceToString(value.Text[:]), Expires: value.Expires,
 	}
-	return memos, entries.Err()
 }

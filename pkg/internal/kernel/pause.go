@@ -23,6 +23,9 @@ type Pauses struct{ pauses, tasks *ebpf.Map }
 
 // OpenPauses fails with os.ErrNotExist if nothing is pinned in dir.
 func OpenPauses(dir string) (*Pauses, error) {
+	if err := checkClock(); err != nil {
+		return nil, err
+	}
 	pins := filepath.Join(dir, layoutVersion)
 	tasks, err := ebpf.LoadPinnedMap(filepath.Join(pins, egressMapTasks), nil)
 	if errors.Is(err, unix.EINVAL) { // no BPF file system there
@@ -31,10 +34,7 @@ func OpenPauses(dir string) (*Pauses, error) {
 	if err != nil {
 		return nil, err
 	}
-	pauses, err := ebpf.NewMapWithOptions(&ebpf.MapSpec{
-		Name: handoffMapPauses, Type: ebpf.Hash, KeySize: 4, ValueSize: 8, MaxEntries: tasks.MaxEntries(),
-		Flags: unix.BPF_F_NO_PREALLOC, Pinning: ebpf.PinByName,
-	}, ebpf.MapOptions{PinPath: pins})
+	pauses, err := ebpf.LoadPinnedMap(filepath.Join(pins, egressMapPauses), nil)
 	if err != nil {
 		return nil, errors.Join(err, tasks.Close())
 	}
@@ -46,7 +46,7 @@ func (p *Pauses) Close() error { return errors.Join(p.pauses.Close(), p.tasks.Cl
 
 // Own returns the pause that was set for a key.
 func (p *Pauses) Own(key uint32) Pause {
-	var pause handoffPause
+	var pause egressPause
 	_ = p.pauses.Lookup(key, &pause) // absent for most
 	return Pause{pause.EgressUntil, pause.HandoffUntil}
 }
@@ -61,7 +61,7 @@ func (p *Pauses) Of(task uint32) Pause {
 func (p *Pauses) Keys() (keys []uint32, err error) {
 	var key uint32
 	entries := p.pauses.Iterate()
-	for entries.Next(&key, new(handoffPause)) {
+	for entries.Next(&key, new(egressPause)) {
 		keys = append(keys, key)
 	}
 	return keys, entries.Err()
@@ -73,7 +73,7 @@ func (p *Pauses) Set(key uint32, pause Pause) error {
 	if pause == (Pause{}) {
 		return remove(p.pauses, key)
 	}
-	return p.pauses.Put(key, &handoffPause{EgressUntil: pause.Egress, HandoffUntil: pause.Handoff})
+	return p.pauses.Put(key, &egressPause{EgressUntil: pause.Egress, HandoffUntil: pause.Handoff})
 }
 
 // Apply brings the tasks up to date where no daemon can.
@@ -83,7 +83,7 @@ func (p *Pauses) Apply() error {
 		if err := p.tasks.Lookup(slot, &task); err != nil {
 			return err
 		}
-		// A second in the past, unlike none, has flows that the pause let through judged again.
+		// As in SetTask.
 		if until := max(p.Of(task.Key).Egress, min(task.PausedUntil, 1)); task.Key != 0 && task.Deadline != CutOff && until != task.PausedUntil {
 			task.PausedUntil = until
 			if err := p.tasks.Put(slot, &task); err != nil {
@@ -97,9 +97,7 @@ func (p *Pauses) Apply() error {
 // StopHandovers has the programs act as if no daemon ran, until one says that it does.
 func StopHandovers(dir string) error {
 	listeners, err := ebpf.LoadPinnedMap(filepath.Join(dir, layoutVersion, egressMapListeners), nil)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil // an earlier release's programs are running
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer listeners.Close()

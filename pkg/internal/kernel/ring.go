@@ -17,7 +17,7 @@ type Ring[T any] struct {
 	decode func([]byte) T
 }
 
-// decode reads one of bpf2go's types. What an earlier release's record lacks stays zero.
+// decode reads one of bpf2go's types.
 func decode[Raw any](sample []byte) (raw Raw, rest []byte) {
 	n := copy(unsafe.Slice((*byte)(unsafe.Pointer(&raw)), unsafe.Sizeof(raw)), sample)
 	return raw, sample[n:]

@@ -36,15 +36,40 @@ const NamesPerAddress = len(egressLearned{}.Names)
 type Ruleset struct {
 	k        *Kernel
 	id       uint32
+	shared   bool
 	prefixes []egressPrefixKey
 	ports    map[Class][]egressPortKey
 	learned  map[netip.Addr]struct{}
 }
 
-// NewRuleset returns an empty ruleset, which refuses everything.
-func (k *Kernel) NewRuleset() *Ruleset {
-	return &Ruleset{k: k, id: k.lastRuleset.Add(1), ports: map[Class][]egressPortKey{}, learned: map[netip.Addr]struct{}{}}
+// NewRuleset returns an empty ruleset, under which a task can only answer callers.
+func (k *Kernel) NewRuleset() (*Ruleset, error) {
+	id, err := k.next(egressCounterCOUNTER_RULESETS, func(uint32) bool { return true })
+	return k.ruleset(id), err
 }
+
+func (k *Kernel) ruleset(id uint32) *Ruleset {
+	return &Ruleset{k: k, id: id, ports: map[Class][]egressPortKey{}, learned: map[netip.Addr]struct{}{}}
+}
+
+// RefuseAll returns the ruleset under which nothing passes, not even an answer. It
+// is there from the start, so that no cut needs room in a map.
+func (k *Kernel) RefuseAll() *Ruleset { return k.refuseAll }
+
+func (k *Kernel) newRefuseAll() (*Ruleset, error) {
+	r, err := k.NewRuleset()
+	if err == nil {
+		err = r.AddClass(1, []Span{{Protocol: Callers, Reason: event.ReasonNotCaller}})
+	}
+	if err == nil {
+		err = r.AddPrefix(netip.PrefixFrom(netip.IPv6Unspecified(), 0), 1)
+	}
+	r.shared = true
+	return r, err
+}
+
+// IsShared reports whether it is a RefuseAll, of this daemon or an earlier one. Nothing may be added to that.
+func (r *Ruleset) IsShared() bool { return r.shared }
 
 // AddPrefix gives a class to the addresses of a prefix that no longer one covers.
 func (r *Ruleset) AddPrefix(prefix netip.Prefix, class Class) error {
@@ -99,12 +124,18 @@ func (r *Ruleset) SetLearned(addr netip.Addr, names []LearnedName) error {
 	for i, name := range names {
 		value.Names[i] = egressLearnedName{Class: uint32(name.Class), Expires: name.Expires}
 	}
-	r.learned[addr] = struct{}{}
-	return r.k.egress.Learned.Put(&key, &value)
+	err := r.k.egress.Learned.Put(&key, &value)
+	if err == nil {
+		r.learned[addr] = struct{}{}
+	}
+	return err
 }
 
 // Remove takes the ruleset out of the kernel. No task may name it any more.
 func (r *Ruleset) Remove() error {
+	if r.shared {
+		return nil
+	}
 	var err error
 	// In this order, a program that is still reading the ruleset can only refuse.
 	for addr := range r.learned {
@@ -121,30 +152,21 @@ func (r *Ruleset) Remove() error {
 }
 
 // WaitForPrograms returns once no program can still be using a replaced ruleset.
+// Those who call it together share one wait.
 func (k *Kernel) WaitForPrograms() error {
+	begun := k.waits.Load()
 	k.tallying.Lock()
 	defer k.tallying.Unlock()
-	active, err := k.activeTallies()
-	if err != nil {
-		return err
-	}
-	return k.egress.Tallies.Put(uint32(0), active)
-}
-
-// RemoveInheritedRulesets removes those of an earlier daemon, once each task has a new one.
-func (k *Kernel) RemoveInheritedRulesets() error {
-	if k.inherited == 0 {
+	if k.waited > begun {
 		return nil
 	}
-	if err := k.WaitForPrograms(); err != nil {
-		return err
+	wait := k.waits.Add(1)
+	active, err := k.activeTallies()
+	if err == nil {
+		err = k.egress.Tallies.Put(uint32(0), active)
 	}
-	return k.removeRulesets(func(id uint32) bool { return id <= k.inherited })
-}
-
-func (k *Kernel) removeRulesets(match func(id uint32) bool) error {
-	return errors.Join(
-		removeWhere(k.egress.Learned, func(key *egressLearnedKey) bool { return match(key.Ruleset) }),
-		removeWhere(k.egress.Ports, func(key *egressPortKey) bool { return match(key.Ruleset) }),
-		removeWhere(k.egress.Prefixes, func(key *egressPrefixKey) bool { return match(key.Ruleset) }))
+	if err == nil {
+		k.waited = wait
+	}
+	return err
 }

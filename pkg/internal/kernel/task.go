@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/seamwall/seamwall/pkg/event"
 )
@@ -25,6 +26,9 @@ type Task struct {
 
 // CutOff is the Deadline of a task that may send nothing, even while the node is paused.
 const CutOff = 1
+
+// Held is the Rate of a task that may start nothing, and whose open flows stall.
+const Held = math.MaxUint64
 
 // Audited reports whether the task's egress is only audited just now.
 func (t *Task) Audited() bool { return t.Audit || t.PausedUntil != 0 && NowSeconds() < t.PausedUntil }
@@ -49,6 +53,10 @@ func (k *Kernel) SetTask(t Task) error {
 		GuardedUses: uint8(t.Guarded), RefusedUses: uint8(t.Refused),
 		Audit: flag(t.Audit), Roams: flag(t.Roams), PausedUntil: t.PausedUntil,
 	}
+	// A second in the past, unlike none, has flows that a pause let through judged again.
+	if old.Key == t.Key && old.Ruleset == task.Ruleset {
+		task.PausedUntil = max(task.PausedUntil, min(old.PausedUntil, 1))
+	}
 	return k.egress.Tasks.Put(slot, &task)
 }
 
@@ -67,35 +75,6 @@ func (k *Kernel) RemoveTask(key uint32) error {
 		err = errors.Join(err, removeWhere(k.egress.Hellos, func(h *egressHelloKey) bool { return h.Scope&^linkScope == uint64(key) }))
 	}
 	return err
-}
-
-// Sweep removes all that belongs to no live task, and what a daemon that died
-// had half built. Call it before the first NewRuleset.
-func (k *Kernel) Sweep(live func(key uint32) bool) error {
-	inUse := map[uint32]bool{}
-	for slot := range k.Slots() {
-		var task egressTask
-		if err := k.egress.Tasks.Lookup(slot, &task); err != nil {
-			return err
-		}
-		k.inherited = max(k.inherited, task.Ruleset)
-		if live(task.Key) {
-			inUse[task.Ruleset] = true
-		} else if task.Key != 0 {
-			if err := k.RemoveTask(task.Key); err != nil {
-				return err
-			}
-		}
-	}
-	k.lastRuleset.Store(k.inherited)
-	return errors.Join(
-		k.removeRulesets(func(id uint32) bool { return !inUse[id] }),
-		removeWhere(k.egress.InnerEnds, func(end *egressInnerEnd) bool { return !live(end.Task) }),
-		removeWhere(k.egress.Cgroups, func(id *uint64) bool {
-			var key uint32
-			return k.egress.Cgroups.Lookup(id, &key) == nil && !live(key)
-		}),
-		removeWhere(k.egress.Memos, func(key *egressMemoKey) bool { return !live(key.Task) }))
 }
 
 // Usage is what a task has used so far.

@@ -2,41 +2,18 @@ package store
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
-
-	"github.com/seamwall/seamwall/pkg/policy"
 )
-
-func TestKeysAreNeverReused(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "store.db")
-	for _, want := range []uint32{1, 3, 5} {
-		s, err := Open(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		task := &Task{ID: "t", Policy: policy.New("p")}
-		if err := s.Add(task, func(key uint32) bool { return key%2 == 1 }); err != nil || task.Key != want {
-			t.Errorf("got key %d, %v", task.Key, err)
-		}
-		if err := s.End(*task, want == 1); err != nil {
-			t.Error(err)
-		}
-		live, _ := s.Live()
-		_, first := s.Writer(1)
-		if _, later := s.Writer(3); len(live) != 0 || !first || later {
-			t.Errorf("live %v, writers %v and %v", live, first, later)
-		}
-		_ = s.Close()
-	}
-}
 
 func TestLaterFormatIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "store.db")
@@ -51,37 +28,80 @@ func TestLaterFormatIsRefused(t *testing.T) {
 	}
 }
 
-func TestEarlierReleasesTasksAreReadWhole(t *testing.T) {
-	files, _ := filepath.Glob("../../../tests/releases/testdata/*/state/store.db.gz")
-	records := 0
-	for _, file := range files {
+func TestDamageIsAnErrorThatNamesTheFileAndLeavesIt(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store.db")
+	s, err := Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range 500 {
+		NewTable[string](s, "words").Put(fmt.Sprint(i), strings.Repeat("word", 50))
+	}
+	whole, err := []byte(nil), s.Close()
+	if whole, _ = os.ReadFile(path); err != nil {
+		t.Fatal(err)
+	}
+	page, random := os.Getpagesize(), rand.New(rand.NewPCG(1, 1))
+	// Each must be refused, or else be in a page that is not used.
+	harms := map[string][]byte{"cut short": whole[:2*page], "zeroed": slices.Concat(whole[:2*page], make([]byte, len(whole)-2*page)), "text": []byte("not a store")}
+	for at := 2 * page; at < len(whole); at += page {
+		harmed := slices.Clone(whole)
+		for i := range page {
+			harmed[at+i] = byte(random.Uint32())
+		}
+		harms[fmt.Sprint("page at ", at)] = harmed
+	}
+	refused := 0
+	for name, harmed := range harms {
 		path := filepath.Join(t.TempDir(), "store.db")
-		content, err := exec.Command("gunzip", "-c", file).Output()
-		if err := errors.Join(err, os.WriteFile(path, content, 0o600)); err != nil {
+		if err := os.WriteFile(path, harmed, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		s, err := Open(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, bucket := range [][]byte{liveBucket, writersBucket} {
-			tasks, err := s.tasks(bucket)
-			err = errors.Join(err, s.db.View(func(tx *bolt.Tx) error {
-				for _, task := range tasks {
-					records++
-					if again, _ := json.Marshal(task); !bytes.Equal(again, tx.Bucket(bucket).Get(encodeKey(task.Key))) {
-						t.Errorf("%s: %s is read as %s", file, tx.Bucket(bucket).Get(encodeKey(task.Key)), again)
-					}
-				}
-				return nil
-			}))
-			if err != nil {
-				t.Error(err)
+		if err == nil {
+			if keys := NewTable[string](s, "words").Keys(""); len(keys) != 500 || !strings.HasPrefix(name, "page") {
+				t.Errorf("%s: it opened, with %d keys", name, len(keys))
 			}
+			_ = s.Close()
+			continue
 		}
-		_ = s.Close()
+		refused++
+		if left, _ := os.ReadFile(path); !errors.As(err, new(*DamagedError)) || !strings.Contains(err.Error(), path) || !bytes.Equal(left, harmed) {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
-	if records < 2 {
-		t.Errorf("only %d records were found", records)
+	if refused < 20 {
+		t.Errorf("only %d were refused", refused)
+	}
+}
+
+func TestNothingWaitsForAStalledDisk(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store.db")
+	s, err := Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	table := NewTable[int](s, "numbers")
+	stall, err := s.db.Begin(true) // the writer waits for it as it would for a disk
+	if err != nil {
+		t.Fatal(err)
+	}
+	table.Put("a", 1)
+	if err := s.Sync(50 * time.Millisecond); err == nil {
+		t.Error("a change was said to be stored")
+	}
+	table.Put("b", 2)
+	if n, _ := table.Get("b"); n != 2 || len(table.Keys("")) != 2 {
+		t.Errorf("got %d and %q", n, table.Keys(""))
+	}
+	if err := errors.Join(stall.Rollback(), s.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if s, err = Open(path); err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if keys := NewTable[int](s, "numbers").Keys(""); len(keys) != 2 {
+		t.Errorf("only %q were stored", keys)
 	}
 }

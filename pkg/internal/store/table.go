@@ -2,9 +2,7 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -12,17 +10,26 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
+// maxPending is how many bytes may wait for the disk. Past it, only vital tables take new values.
+const maxPending = 128 << 20
+
 type cell struct{ table, key string }
 
+func (c cell) size(value []byte) int { return 64 + len(c.key) + len(value) }
+
 // A Table maps keys, mostly paths, to values. A change is seen at once and
-// reaches the disk at the next Flush, so nothing that makes one waits for it.
+// reaches the disk within a second, or once there is room.
 type Table[T any] struct {
 	store *Store
 	name  string
+	vital bool
 }
 
 // NewTable names a table, which is made at its first change.
-func NewTable[T any](s *Store, name string) Table[T] { return Table[T]{s, name} }
+func NewTable[T any](s *Store, name string) Table[T] { return Table[T]{s, name, false} }
+
+// NewVitalTable names one that loses no change however long the disk fails. Its user must bound it.
+func NewVitalTable[T any](s *Store, name string) Table[T] { return Table[T]{s, name, true} }
 
 // Get returns a key's value.
 func (t Table[T]) Get(key string) (value T, found bool) {
@@ -32,7 +39,7 @@ func (t Table[T]) Get(key string) (value T, found bool) {
 	if pending != nil {
 		return value, json.Unmarshal(*pending, &value) == nil
 	}
-	_ = t.store.db.View(func(tx *bolt.Tx) error { // fails only once the store is closed
+	_ = t.store.view(func(tx *bolt.Tx) error { // what cannot be read is absent
 		if b := tx.Bucket([]byte(t.name)); b != nil {
 			if stored := b.Get([]byte(key)); stored != nil {
 				found = json.Unmarshal(stored, &value) == nil
@@ -56,67 +63,61 @@ func (t Table[T]) set(key string, encoded []byte) {
 	if key == "" || len(key) > bolt.MaxKeySize {
 		return
 	}
-	t.store.mu.Lock()
-	defer t.store.mu.Unlock()
-	t.store.pending[cell{t.name, key}] = &encoded
+	s, at := t.store, cell{t.name, key}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.pending[at]; old != nil {
+		s.waiting -= at.size(*old)
+	} else if s.waiting > maxPending && encoded != nil && !t.vital {
+		return
+	}
+	s.pending[at] = &encoded
+	s.waiting += at.size(encoded)
 }
 
 // Keys returns, in order, the keys that begin with a prefix.
 func (t Table[T]) Keys(prefix string) []string {
-	t.store.flushing.Lock()
-	defer t.store.flushing.Unlock()
-	keys := map[string]bool{}
-	_ = t.store.db.View(func(tx *bolt.Tx) error { // as in Get
+	// The pending ones first, or one that is being written could be in neither.
+	exists := map[string]bool{}
+	t.store.mu.Lock()
+	for c, value := range t.store.pending {
+		if c.table == t.name && strings.HasPrefix(c.key, prefix) {
+			exists[c.key] = *value != nil
+		}
+	}
+	t.store.mu.Unlock()
+	_ = t.store.view(func(tx *bolt.Tx) error { // as in Get
 		if b := tx.Bucket([]byte(t.name)); b != nil {
 			cursor := b.Cursor()
 			for key, _ := cursor.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, _ = cursor.Next() {
-				keys[string(key)] = true
+				if _, pending := exists[string(key)]; !pending {
+					exists[string(key)] = true
+				}
 			}
 		}
 		return nil
 	})
-	t.store.mu.Lock()
-	defer t.store.mu.Unlock()
-	for c, value := range t.store.pending {
-		if c.table != t.name || !strings.HasPrefix(c.key, prefix) {
-			continue
-		}
-		if keys[c.key] = true; *value == nil {
-			delete(keys, c.key)
-		}
-	}
-	return slices.Sorted(maps.Keys(keys))
+	maps.DeleteFunc(exists, func(_ string, exists bool) bool { return !exists })
+	return slices.Sorted(maps.Keys(exists))
 }
 
-// Flush writes every table's changes. If that fails they stay pending.
-func (s *Store) Flush() error {
-	s.flushing.Lock()
-	defer s.flushing.Unlock()
-	s.mu.Lock()
-	changes := maps.Clone(s.pending)
-	s.mu.Unlock()
-	if len(changes) == 0 {
-		return nil
-	}
-	err := s.db.Update(func(tx *bolt.Tx) (err error) {
-		// Out of order, a large transaction takes quadratic time.
-		for _, c := range slices.SortedFunc(maps.Keys(changes), func(a, b cell) int { return cmp.Compare(a.key, b.key) }) {
-			b, fault := tx.CreateBucketIfNotExists([]byte(c.table))
-			if fault != nil {
-				return fault
-			}
-			if value := *changes[c]; value == nil {
-				err = errors.Join(err, b.Delete([]byte(c.key)))
-			} else {
-				err = errors.Join(err, b.Put([]byte(c.key), value))
-			}
+// RaiseSequence has the table's sequence be at least n.
+func (t Table[T]) RaiseSequence(n uint64) {
+	t.store.mu.Lock()
+	defer t.store.mu.Unlock()
+	t.store.sequences[t.name] = max(t.store.sequences[t.name], n)
+}
+
+// Sequence returns a number that never falls.
+func (t Table[T]) Sequence() uint64 {
+	t.store.mu.Lock()
+	n := t.store.sequences[t.name]
+	t.store.mu.Unlock()
+	_ = t.store.view(func(tx *bolt.Tx) error { // as in Get
+		if b := tx.Bucket([]byte(t.name)); b != nil {
+			n = max(n, b.Sequence())
 		}
-		return err
+		return nil
 	})
-	if err == nil {
-		s.mu.Lock()
-		maps.DeleteFunc(s.pending, func(c cell, value *[]byte) bool { return changes[c] == value })
-		s.mu.Unlock()
-	}
-	return err
+	return n
 }

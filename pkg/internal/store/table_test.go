@@ -32,7 +32,7 @@ func TestTablesAndTheJournalOutlastTheStore(t *testing.T) {
 		{"x": {Records: []byte("old")}, "y": {Records: []byte("a")}},
 		{"x": {Replace: true}, "y": {Records: []byte("b")}},
 	} {
-		if err := s.WriteJournal(writes, complete); err != nil || s.Flush() != nil {
+		if err := s.WriteJournal(writes, complete); err != nil || s.Sync(Patience) != nil {
 			t.Fatal(err)
 		}
 	}

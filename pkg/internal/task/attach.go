@@ -4,18 +4,19 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net/http"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 )
 
@@ -30,7 +31,7 @@ type AttachSpec struct {
 
 // A PodSpec is what an AttachSpec adds for a Kubernetes pod.
 type PodSpec struct {
-	store.Pod
+	state.Pod
 	Survey survey.Pod
 	Age    time.Duration // how much of its TTL earlier tasks have used
 }
@@ -41,119 +42,134 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	if err := vetNames(spec.ID, spec.Labels); err != nil {
 		return nil, err
 	}
-	r.attaching.Lock()
-	defer r.attaching.Unlock()
-	if described, err := r.attachLive(spec); described != nil || err != nil {
-		return described, err
+	if t := r.attachedAs(spec.ID); t != nil {
+		return t.reattach(spec)
 	}
 	if !spec.hasParts() {
-		return nil, refusal(http.StatusBadRequest, "no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
+		return nil, fault.Invalid.Errorf("no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
 	}
-	t := &task{registry: r, record: &store.Task{
-		ID: spec.ID, DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), Confined: spec.Container != nil,
-	}}
+	record := &state.Task{
+		ID: spec.ID, DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), Confined: spec.Container != nil,
+	}
 	if pod := spec.Pod; pod != nil {
-		age := min(uint64(max(pod.Age, 0)), t.record.StartedBoot)
-		t.record.Pod, t.record.StartedBoot, t.record.Started = &pod.Pod, t.record.StartedBoot-age, t.record.Started.Add(-time.Duration(age))
+		age := min(uint64(max(pod.Age, 0)), record.StartedBoot)
+		record.Pod, record.StartedBoot, record.Started = &pod.Pod, record.StartedBoot-age, record.Started.Add(-time.Duration(age))
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	next, holders, err := t.plan(spec)
+	if err := r.plan(nil, record, spec); err != nil {
+		return nil, err
+	}
+	if err := r.vetNamesakes(record); err != nil {
+		return nil, err
+	}
+	wasHeld := len(r.claimants(nil, record.Attached)) > 0
+	t, err := r.create(record, new(enforce.Origin), false, spec.Actor)
 	if err != nil {
+		if other := r.attachedAs(spec.ID); other != nil { // two requests have raced to make it
+			return other.reattach(spec)
+		}
 		return nil, err
 	}
-	if err := r.vetNamesakes(next); err != nil {
-		return nil, err
-	}
-	t.record = next
-	if err := r.add(t); err != nil {
-		return nil, err
-	}
-	if err = t.enforce(); err == nil {
-		err = t.guardFiles(nofollow.User{})
-	}
-	if err == nil {
-		err = t.takeParts(nil, holders)
-	}
-	if err != nil {
-		return nil, errors.Join(err, t.abandon())
-	}
-	described := t.announce(spec.Actor)
-	if len(holders) > 0 && t.isFrozen() {
+	described := t.describeToStarter()
+	if wasHeld && t.isFrozen() {
 		described.Warnings = append(described.Warnings, "it is still frozen (seamwall quarantine --lift "+spec.ID+" thaws it)")
 	}
 	return described, nil
 }
 
-// attachLive returns nothing if no task with that ID runs.
-func (r *Registry) attachLive(spec AttachSpec) (*client.Task, error) {
-	t := r.named(spec.ID)
+// attachedAs returns the live task with a name, once it has started, or nil.
+func (r *Registry) attachedAs(id string) *task {
+	t := r.named(id)
 	if t == nil {
-		return nil, nil
+		return nil
+	} else if t.status.Load() == nil {
+		t.await(t.want.Load())
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.prune(); t.ended || t.record.State == client.Detached {
-		return nil, nil
+	if t.refresh(); !t.isLive() {
+		return nil
 	}
-	if err := t.reattach(spec); err != nil {
+	return t
+}
+
+func (s *AttachSpec) hasParts() bool { return len(s.Cgroups)+len(s.Interfaces) > 0 || s.PID != 0 }
+
+func (t *task) reattach(spec AttachSpec) (*client.Task, error) {
+	r := t.registry
+	var before state.Task
+	var notes []*note
+	var after step
+	d, err := t.propose(valid|stored, func(d *desired) error {
+		before, notes, after = *d.record, nil, loaded
+		if err := errors.Join(d.mustRun(), t.vetChange(&before, spec)); err != nil {
+			return err
+		}
+		if err := r.plan(t, d.record, spec); err != nil {
+			return err
+		}
+		if !reflect.DeepEqual(d.record.Attached, before.Attached) {
+			after = attached
+		}
+		if d.record.PolicyDigest != before.PolicyDigest {
+			notes = append(notes, d.note(after, event.Event{Reason: event.ReasonPolicyChanged, Actor: spec.Actor}))
+		}
+		if now := d.record.Attached.String(); now != before.Attached.String() {
+			notes = append(notes, d.note(after, event.Event{Reason: event.ReasonAttached, Actor: spec.Actor, Detail: now}))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	o, gained := t.await(d), d.record.Attached.Without(before.Attached)
+	if after == attached && o.attached != nil { // the request is refused whole
+		for _, n := range notes {
+			n.told.Store(true)
+		}
+		err = errors.Join(o.attached, t.change(0, func(now *desired) error {
+			if now.record.Attached = before.Attached; now.record.PolicyDigest == d.record.PolicyDigest {
+				now.record.Policy, now.record.PolicyDigest, now.record.Follows = before.Policy, before.PolicyDigest, before.Follows
+			}
+			now.record.Labels, now.record.DNS, now.record.Resolvers = before.Labels, before.DNS, before.Resolvers
+			return nil
+		}))
+	}
+	r.handOver(t, gained, err == nil)
+	if err = errors.Join(err, o.rules); err != nil {
 		return nil, err
 	}
 	return t.describeToStarter(), nil
 }
 
-func (s *AttachSpec) hasParts() bool { return len(s.Cgroups)+len(s.Interfaces) > 0 || s.PID != 0 }
-
-func (t *task) reattach(spec AttachSpec) error {
-	before := t.record
+func (t *task) vetChange(record *state.Task, spec AttachSpec) error {
 	switch {
-	case before.State == client.Quarantined:
-		return errQuarantined(before.ID)
-	case spec.Container != nil && !t.runs(spec.PID):
-		return refusal(http.StatusConflict, "a task named %s is already running", before.ID)
-	case before.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
-		return refusal(http.StatusConflict, "task %s is one that Seamwall started, so nothing can be added to it", before.ID)
-	}
-	next, holders, err := t.plan(spec)
-	if err != nil {
-		return err
-	}
-	if len(next.Writable) > len(before.Writable) {
-		return refusal(http.StatusConflict, "task %s may have written there already, so it cannot be given another writable folder", before.ID)
-	}
-	gaps := t.gaps()
-	if err := t.change(next); err != nil {
-		return err
-	}
-	if err := t.takeParts(before.Attached, holders); err != nil {
-		return errors.Join(err, t.change(before))
-	}
-	if next.PolicyDigest != before.PolicyDigest {
-		t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonPolicyChanged, Actor: spec.Actor})
-	}
-	if parts := partsText(next.Attached); parts != partsText(before.Attached) {
-		t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonAttached, Actor: spec.Actor, Detail: parts})
-	}
-	if !slices.Equal(gaps, t.gaps()) {
-		t.reportGaps()
+	case spec.Container != nil && !t.runs(record, spec.PID):
+		return fault.Conflict.Errorf("a task named %s is already running", record.ID)
+	case record.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
+		return fault.Conflict.Errorf("task %s is one that Seamwall started, so nothing can be added to it", record.ID)
+	case slices.ContainsFunc(spec.Writable, func(folder string) bool { return !slices.Contains(record.Writable, folder) }):
+		return fault.Conflict.Errorf("task %s may have written there already, so it cannot be given another writable folder", record.ID)
 	}
 	return nil
 }
 
 // runs reports whether a process is in one of the task's cgroups.
-func (t *task) runs(pid int32) bool {
-	theirs, err := cgroup.Of(pid)
-	return err == nil && slices.ContainsFunc(t.cgroups(), func(c store.Cgroup) bool { return cgroup.Within(theirs, c.Path) })
+func (t *task) runs(record *state.Task, pid int32) (inside bool) {
+	if theirs, err := cgroup.Of(pid); err == nil {
+		_ = t.enforcer.EachCgroup(record, func(g *cgroup.Group) error { // it is in none that cannot be opened
+			inside = inside || cgroup.Within(theirs, g.Path)
+			return nil
+		})
+	}
+	return inside
 }
 
-// plan returns the record that a request would give the task, and the detached tasks that it would take parts from.
-func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error) {
-	r, next := t.registry, *t.record
+// plan changes a record as a request asks. The task is nil if it has yet to be made.
+func (r *Registry) plan(t *task, next *state.Task, spec AttachSpec) (err error) {
 	next.Policy, next.PolicyDigest, next.Follows = spec.Policy, spec.Policy.Digest(), spec.PolicyName != ""
 	if len(spec.Labels) > 0 {
-		next.Labels = maps.Clone(spec.Labels)
-		maps.Copy(next.Labels, t.record.Labels)
-		maps.Copy(next.Labels, spec.Labels)
+		labels := map[string]string{}
+		maps.Copy(labels, next.Labels)
+		maps.Copy(labels, spec.Labels)
+		next.Labels = labels
 	}
 	if spec.Container != nil && len(spec.Container.Resolvers) > 0 {
 		next.DNS = spec.DNS
@@ -167,11 +183,11 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		}
 	}
 	if err := vetNames(next.ID, next.Labels); err != nil {
-		return nil, nil, err
+		return err
 	}
 	if len(next.Resolvers) > 0 {
 		if _, err := next.Effective().Canonical(); err != nil {
-			return nil, nil, refusal(http.StatusBadRequest, "%v", err)
+			return fault.Invalid.Of(err)
 		}
 	}
 	if spec.hasParts() || next.Attached != nil {
@@ -183,13 +199,17 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		}
 		request := survey.Request{
 			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
-			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Taken: t.isAnothers, Gateway: len(next.Policy.Spec.Credentials) > 0,
+			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Gateway: len(next.Policy.Spec.Credentials) > 0,
+		}
+		request.Taken = func(l *network.Link) bool {
+			holders := r.refreshed(t, &state.Attachment{Links: []state.Link{{Index: l.Index}}})
+			return slices.ContainsFunc(holders, func(other *task) bool { return other.want.Load().stage < detached })
 		}
 		if spec.Pod != nil {
 			request.Pod = &spec.Pod.Survey
 		}
 		if next.Attached, err = survey.Run(request); err == nil {
-			holders, err = t.findHolders(next.Attached)
+			r.refreshed(t, next.Attached)
 		}
 		// The node's loopback is not the task's, where it could answer its own questions.
 		if err == nil && hasNodes && len(next.Attached.Links)+len(next.Attached.Namespaces) > 0 {
@@ -200,10 +220,10 @@ func (t *task) plan(spec AttachSpec) (_ *store.Task, holders []*task, err error)
 		err = r.vetSupport(next.Policy, next.Attached)
 	}
 	if err == nil {
-		err = r.admitCredentials(&next, cmp.Or(spec.Container, new(client.Container)).Gateway, t.guard != nil)
+		err = r.admitCredentials(next, cmp.Or(spec.Container, new(client.Container)).Gateway, t != nil)
 	}
 	if err == nil && spec.Container != nil && spec.Container.Gateway == nil && len(next.Policy.Spec.Credentials) > 0 {
 		next.Warnings = append(next.Warnings, "nothing has set the variables of its credentials (see the manual's page on credentials)")
 	}
-	return &next, holders, err
+	return err
 }

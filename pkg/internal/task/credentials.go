@@ -2,19 +2,19 @@ package task
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // minSeed is the length of those that the daemon makes.
 const minSeed = 26
 
 // rootWritable lists the folders in which a task's files could pass for root's.
-func rootWritable(record *store.Task) []string {
+func rootWritable(record *state.Task) []string {
 	if record.UID != 0 {
 		return nil
 	}
@@ -23,10 +23,10 @@ func rootWritable(record *store.Task) []string {
 
 // admitCredentials is for a record that has a new policy or new parts, and is not in force yet.
 // It takes what a runtime has made a container's variables from, or nil.
-func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway, live bool) error {
+func (r *Registry) admitCredentials(next *state.Task, given *client.Gateway, live bool) error {
 	credentials := next.Policy.Spec.Credentials
 	if next.Warnings = nil; given != nil && len(given.Seed) < minSeed {
-		return refusal(http.StatusBadRequest, "the seed of a task's tokens needs %d random characters", minSeed)
+		return fault.Invalid.Errorf("the seed of a task's tokens needs %d random characters", minSeed)
 	} else if given != nil {
 		next.Gateway = *given
 	}
@@ -40,12 +40,12 @@ func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway, liv
 		next.Gateway.OverLink = next.Gateway.OverLink || len(a.Links) > 0
 	}
 	if err := r.supported().Names; err != nil && !next.Gateway.OverLink {
-		return refusal(http.StatusConflict, "policy %q has credentials, which cannot be served here: %v", next.Policy.Metadata.Name, err)
+		return fault.Conflict.Errorf("policy %q has credentials, which cannot be served here: %v", next.Policy.Metadata.Name, err)
 	}
 	for _, c := range credentials {
 		warning, err := gateway.Vet(&c, rootWritable(next))
 		if err != nil && !live {
-			return refusal(http.StatusConflict, "%v", err)
+			return fault.Conflict.Of(err)
 		} else if err != nil { // a missing file must not keep a stricter policy from a task
 			warning = fmt.Sprint("its requests are refused until this is put right: ", err)
 		}
@@ -59,6 +59,7 @@ func (r *Registry) admitCredentials(next *store.Task, given *client.Gateway, liv
 // describeToStarter is describe with the variables, for whoever is to hand them to the task.
 func (t *task) describeToStarter() *client.Task {
 	described := t.describe()
-	described.Variables = gateway.Variables(t.record.Policy.Spec.Credentials, t.record.Gateway)
+	record := t.status.Load().record
+	described.Variables = gateway.Variables(record.Policy.Spec.Credentials, record.Gateway)
 	return described
 }

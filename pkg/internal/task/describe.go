@@ -4,41 +4,53 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 var errNoCgroup = errors.New("the task has no cgroup (give --cgroup too)")
 
-// support is what the kernel can do for this task.
-func (t *task) support() Support {
-	support := t.registry.supported()
-	if len(t.cgroups()) == 0 {
-		support.Handoff, support.Fallback = errNoCgroup, client.Unavailable
+// A status is what is in force for a task. A published one never changes.
+type status struct {
+	record     *state.Task
+	stage      stage
+	generation uint64
+	faults     []error       // of its rules first; any may be nil
+	unkept     []string      // the writable folders whose marks cannot be stored
+	seq        func() uint64 // of the event of its start or end; may be nil
+	marked     uint64        // once it has ended
+}
+
+// of returns what the kernel can do for a task.
+func (s Support) of(record *state.Task) Support {
+	if a := record.Attached; a != nil && len(a.Cgroups) == 0 {
+		s.Handoff, s.Fallback = errNoCgroup, client.Unavailable
 	}
-	return support
+	return s
 }
 
 // gaps says what the task's policy asks for and does not get.
-func (t *task) gaps() []string {
-	var gaps []string
-	support, spec := t.support(), &t.record.Policy.Spec
-	if a := t.record.Attached; a != nil {
-		if gaps = slices.Clone(a.Warnings); len(t.record.ResolversInForce()) == 0 {
+func (s *status) gaps(node Support) (gaps []string) {
+	for _, err := range s.faults {
+		if err != nil {
+			gaps = append(gaps, err.Error())
+		}
+	}
+	support, spec := node.of(s.record), &s.record.Policy.Spec
+	if a := s.record.Attached; a != nil {
+		if gaps = append(gaps, a.Warnings...); len(s.record.ResolversInForce()) == 0 {
 			gaps = append(gaps, "it can resolve no name, as the node's resolvers are on a loopback that it does not share (give --resolver, or egress.resolvers)")
 		}
 	}
-	if gaps = append(gaps, t.record.Warnings...); support.Names != nil {
+	if gaps = append(gaps, s.record.Warnings...); support.Names != nil {
 		gaps = append(gaps, fmt.Sprintf("names are not checked: %v", support.Names))
 	}
-	if len(t.unkept) > 0 {
-		gaps = append(gaps, "marks will not outlast a reboot in "+strings.Join(t.unkept, ", ")+": the file system has no lasting identity")
+	if len(s.unkept) > 0 {
+		gaps = append(gaps, "marks will not outlast a reboot in "+strings.Join(s.unkept, ", ")+": the file system has no lasting identity")
 	}
 	var lacking []string
 	if mode := spec.HandoffMode(); mode != policy.Off && mode != policy.Scan {
@@ -61,23 +73,25 @@ func (t *task) gaps() []string {
 	return gaps
 }
 
-func (t *task) reportGaps() {
-	for _, gap := range t.gaps() {
-		t.log(event.Event{Kind: event.KindGap, Reason: event.ReasonUnavailable, Detail: gap})
-	}
-}
-
+// describe is for a task that has started.
 func (t *task) describe() *client.Task {
-	spec, support := &t.record.Policy.Spec, t.support()
+	r, s := t.registry, t.status.Load()
+	spec, support := &s.record.Policy.Spec, r.supported().of(s.record)
 	d := &client.Task{
-		Task: *t.record.Subject(), Cgroup: t.cgroupPath(), State: t.record.State, Started: t.record.Started, Paused: Until(t.registry.Pauses.Of(t.record.Key)),
-		Egress: spec.Mode, Handoff: spec.HandoffMode(), Sockets: spec.SocketsMode(), Warnings: t.gaps(), Marked: t.marked, Seq: t.seq,
+		Task: *s.record.Subject(), Cgroup: r.host.CgroupOf(t.key), State: s.record.State, Started: s.record.Started, Paused: Until(r.pauses.Of(t.key)),
+		Egress: spec.Mode, Handoff: spec.HandoffMode(), Sockets: spec.SocketsMode(), Warnings: s.gaps(r.supported()), Marked: s.marked,
 	}
-	if usage, err := t.registry.Kernel.Usage(t.record.Key); err == nil && !t.ended {
-		d.Marked = usage.Marks
+	if t.held.Load() > s.generation {
+		d.Warnings = append(d.Warnings, "its traffic is held while stricter rules are loaded")
 	}
-	if a := t.record.Attached; a != nil {
-		d.Cgroup, d.Resolvers = "", t.record.ResolversInForce()
+	if s.seq != nil {
+		d.Seq = s.seq()
+	}
+	if s.stage != ended {
+		d.Marked = t.enforcer.Marked()
+	}
+	if a := s.record.Attached; a != nil {
+		d.Cgroup, d.Resolvers = "", s.record.ResolversInForce()
 		for _, c := range a.Cgroups {
 			d.Cgroup, d.Cgroups = a.Cgroups[0].Path, append(d.Cgroups, c.Path)
 		}
@@ -107,17 +121,4 @@ func (t *task) describe() *client.Task {
 		}
 	}
 	return d
-}
-
-// partsText lists what a task is made of, for the log.
-func partsText(a *store.Attachment) string {
-	a = a.Clone()
-	var parts []string
-	for _, c := range a.Cgroups {
-		parts = append(parts, "cgroup "+c.Path)
-	}
-	for _, link := range a.Links {
-		parts = append(parts, "interface "+link.Name)
-	}
-	return strings.Join(parts, ", ")
 }

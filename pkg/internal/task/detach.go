@@ -2,128 +2,79 @@ package task
 
 import (
 	"errors"
-	"fmt"
-	"net/http"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 )
 
-func errQuarantined(id string) error {
-	return refusal(http.StatusConflict, "task %s is quarantined (seamwall quarantine --lift %s lets it run again)", id, id)
-}
-
-// setState cuts the task off, or puts it under its policy again. A full disk cannot prevent a cut.
-func (t *task) setState(state client.State) error {
-	r, next := t.registry, *t.record
-	next.State = state
-	r.Egress.Flush() // while its refusals still have the earlier reason
-	if state == "" {
-		return t.change(&next)
-	}
-	stored := r.Store.Update(&next)
-	t.publish(&next)
-	if err := t.change(&next); err != nil {
-		return err
-	}
-	if stored != nil {
-		return fmt.Errorf("the task is cut off, but only until the daemon restarts: %w", stored)
-	}
-	return nil
+// End kills a task's processes and logs all that it has done.
+func (r *Registry) End(id string, actor *event.Actor) (*client.Task, error) {
+	return r.command(id, actor, 0, func(d *desired) error {
+		if err := d.mustRun(); err != nil {
+			return err
+		}
+		return d.terminate("", r.host.Now())
+	})
 }
 
 // Quarantine cuts a task off and freezes it, or lifts that.
 func (r *Registry) Quarantine(id string, lift bool, actor *event.Actor) (*client.Task, error) {
-	return r.with(id, actor, func(t *task) error {
-		was, e := t.record.State, event.Event{Kind: event.KindAdmin, Reason: event.ReasonQuarantined, Actor: actor}
-		var err error
-		switch {
-		case !lift:
-			err = errors.Join(t.setState(client.Quarantined), t.eachCgroup((*cgroup.Group).Freeze))
-		case was == client.Quarantined:
-			e.Reason, err = event.ReasonLifted, t.setState("")
+	next, action, reason := quarantined, freeze, event.ReasonQuarantined
+	if lift { // it may also be frozen from before it was attached again
+		next, action, reason = running, thaw, event.ReasonLifted
+	}
+	return r.command(id, actor, stored, func(d *desired) error {
+		if d.send(action); d.stage != next {
+			d.note(loaded, event.Event{Reason: reason, Actor: actor})
 		}
-		if lift && err == nil { // it may be frozen from before it was attached again
-			err = t.eachCgroup((*cgroup.Group).Thaw)
-		}
-		if t.record.State != was {
-			t.log(e)
-		}
-		return err
+		return d.enter(next, "", nil)
 	})
 }
 
-// Retire ends a task so that another can take its parts, which are cut off until then.
+// Retire ends a task so that another can take its cgroups and links, which are cut off until then.
 func (r *Registry) Retire(id, why string) error {
-	r.attaching.Lock()
-	defer r.attaching.Unlock()
-	_, err := r.withRunning(id, nil, func(t *task) error { return t.detach(why, nil) })
+	_, err := r.command(id, nil, 0, func(d *desired) error {
+		if err := d.mustRun(); err != nil {
+			return err
+		}
+		return d.enter(detached, why, nil)
+	})
 	return err
 }
 
 // Detach ends a task and kills nothing. To release also applies to a task that is detached already.
 func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) (described *client.Task, err error) {
-	r.attaching.Lock()
-	defer r.attaching.Unlock()
-	var warnings []string // in place of those about a task that runs
-	defer func() {
-		if described != nil {
-			described.Warnings = warnings
-		}
-	}()
-	apply := func(t *task) error {
-		if how.Release {
-			return t.releaseAll(actor)
-		}
-		if t.isFrozen() {
-			warnings = []string{"it stays frozen (to thaw it under a policy, attach it again and lift its quarantine)"}
-		}
-		return t.detach("it was detached", actor)
+	tasks := r.detachedAs(id)
+	if t, absent := r.find(id, actor); absent == nil {
+		tasks = []*task{t}
+	} else if len(tasks) == 0 {
+		return nil, fault.NotFound.Errorf("no task named %.140q is running or detached", id)
 	}
-	if r.named(id) != nil {
-		return r.with(id, actor, apply)
-	}
-	for _, t := range r.live() {
-		if t.mu.Lock(); t.record.ID == id && !t.ended {
-			err = errors.Join(err, apply(t))
-			described = t.describe()
+	for _, t := range tasks {
+		err = errors.Join(err, t.change(stored, func(d *desired) error {
+			if !how.Release {
+				return d.enter(detached, "it was detached", actor)
+			} else if d.record.Attached == nil {
+				return fault.Conflict.Errorf("task %s is one that Seamwall started, and runs only under it (stop its command instead)", id)
+			}
+			return d.release(actor)
+		}))
+		described = t.describe()
+		described.State, described.Warnings = client.Detached, nil
+		if !how.Release && t.isFrozen() {
+			described.Warnings = []string{"it stays frozen (to thaw it under a policy, attach it again and lift its quarantine)"}
 		}
-		t.mu.Unlock()
-	}
-	if described == nil {
-		return nil, refusal(http.StatusNotFound, "no task named %.140q is running or detached", id)
 	}
 	return described, err
 }
 
-func (t *task) detach(why string, actor *event.Actor) error {
-	if t.record.State == client.Detached {
-		return nil
+// release leaves what runs of the task unenforced.
+func (d *desired) release(actor *event.Actor) error {
+	if d.record.State != "" {
+		d.send(thaw)
 	}
-	t.logEnd(why, actor)
-	t.registry.unlist(t)
-	return t.setState(client.Detached)
-}
-
-// releaseAll leaves what runs of the task unenforced.
-func (t *task) releaseAll(actor *event.Actor) error {
-	a := t.record.Attached
-	if a == nil {
-		return refusal(http.StatusConflict, "task %s is one that Seamwall started, and runs only under it (stop its command instead)", t.record.ID)
-	}
-	// Its rules stay as they are until its programs have gone, so that no open flow is cut.
-	t.logEnd("it was detached", actor)
-	if err := releaseParts(t.registry.instance(), t.record.Key, a); err != nil {
-		return errors.Join(err, t.addParts(a, false))
-	}
-	err := errors.Join(t.guard.LeaveNamespaces(), t.forget(a))
-	if t.record.State != "" {
-		err = errors.Join(err, t.eachCgroup((*cgroup.Group).Thaw))
-	}
-	t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReleased, Actor: actor, Detail: partsText(a)})
-	next := *t.record
-	next.State = client.Detached
-	t.publish(&next)
-	return errors.Join(err, t.finish(""))
+	err := d.enter(ended, "it was detached", actor)
+	d.record.Released, d.actor = true, actor
+	return err
 }

@@ -2,95 +2,112 @@ package task
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
-// end kills the task's processes. If some will not die, it stays enforced.
-func (t *task) end(why string) error {
-	if t.record.Attached != nil {
-		// Its cgroups are its runtime's to remove, and what is behind a link cannot be killed.
-		return errors.Join(t.eachCgroup((*cgroup.Group).Kill), t.detach(why, nil))
-	}
-	if err := cgroup.Destroy(t.cgroupPath()); err != nil {
-		return err
-	}
-	return t.finish(why)
-}
+// linger is how long an ended task's rules stay, so that what it wrote to a
+// socket just before it exited is still delivered.
+const linger = 5 * time.Second
 
-// logEnd logs all that the task has sent, and then its end, unless that was logged as it was detached.
-func (t *task) logEnd(why string, actor *event.Actor) {
-	r := t.registry
-	if t.guard != nil {
-		if t.guard.EndRequests(); t.record.Attached != nil {
-			r.Egress.Sweep()
-		}
-		r.Egress.Flush()
-		t.guard.ReportLost()
-		r.Folder.Flush(t.record.ID)
+// end is apply for a task that is to end.
+func (c *reconciler) end(d *desired) bool {
+	var err error
+	if c.stage != ended {
+		err = c.finish(d)
 	}
-	if t.keepRevision(); t.record.State == client.Detached {
-		return
-	}
-	if t.guard != nil && t.isPastTTL() {
-		t.log(event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: event.ReasonTTL})
-	}
-	t.seq = t.log(event.Event{Kind: event.KindTask, Reason: event.ReasonEnded, Actor: actor, Detail: why})
-}
-
-// finish is for a task of which nothing is left to enforce.
-func (t *task) finish(why string) error {
-	r := t.registry
-	t.ended = true
-	t.noteLinksLeft()
-	usage, err := r.Kernel.Usage(t.record.Key)
-	stored, isWriter := true, false
-	if files := r.supported().Files; files != nil {
-		t.marked, stored = files.End(t.record, usage.Marks)
-		if isWriter = t.marked > 0; isWriter && files.Kernel != nil {
-			t.marked = files.Visible(t.record.Key, func() uint64 {
-				now, _ := r.Kernel.Usage(t.record.Key) // a lookup in an array
-				return now.Marks
-			})
-		}
-	}
-	t.logEnd(why, nil)
-	t.published.Store(nil)
-	r.unlist(t)
-	// A record that stays behind is ended again by the next daemon.
-	if stored {
-		err = errors.Join(err, r.Store.End(*t.record, isWriter))
-	}
-	if err != nil {
-		slog.Error("store the end of a task", "task", t.record.ID, "error", err)
-	}
-	if t.quiet {
-		return t.release()
-	}
-	r.work.Go(func() {
+	if err == nil && !c.quiet && !d.abandoned {
+		d.outcome.settle(nil, nil)
 		select {
 		case <-time.After(linger):
-		case <-r.stop:
+		case <-c.registry.ctx.Done():
 		}
-		if err := errors.Join(t.release(), t.releaseLinksLeft()); err != nil {
-			slog.Error("release a task", "task", t.record.ID, "error", err)
+	}
+	if err == nil {
+		err = c.remove(d)
+	}
+	if err != nil {
+		slog.Error("end a task", "task", d.record.ID, "error", err)
+	}
+	d.outcome.settle(err, nil)
+	return err == nil
+}
+
+// finish stops or releases what is left of the task, and logs its end.
+func (c *reconciler) finish(d *desired) (err error) {
+	r, record := c.registry, d.record
+	switch {
+	case record.Attached == nil:
+		if err = c.enforcer.Destroy(); err != nil { // what will not die may at least send nothing
+			err = errors.Join(err, c.enforcer.Cut(d.fallback()))
 		}
-	})
+	case d.letsGo():
+		// Its rules stay as they are until its programs have gone, so that no open flow is cut.
+		_ = c.keep(d) // it is stored too
+		err = errors.Join(c.shed(nil), c.deliver(d, true))
+	case record.Pod != nil: // its cgroup outlasts it, and no record would be left to release that by
+		err = c.shed(&state.Attachment{Links: record.Attached.Links})
+	default:
+		err = c.shed(record.Attached)
+	}
+	if err != nil {
+		return err
+	}
+	ending := c.enforcer.End(record)
+	if !d.abandoned {
+		c.tell(d, atOnce)
+		c.enforcer.Drain(record)
+		c.logEnd(d)
+	}
+	if record.Released {
+		c.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReleased, Actor: d.actor, Detail: record.Attached.String()})
+	}
+	c.mu.Lock()
+	c.forgotten = true
+	if (ending.Stored || d.abandoned) && !c.quiet { // a record that stays behind is ended again by the next daemon
+		r.store.End(record, ending.Writer)
+	}
+	c.mu.Unlock()
+	c.record, c.stage, c.marked, c.faults = record, ended, ending.Marked, nil
+	c.publish()
 	return nil
 }
 
-// release takes an ended task out of the kernel. Its marks stay.
-func (t *task) release() (err error) {
-	r := t.registry
-	if t.guard != nil {
-		err = t.guard.Remove()
+// logEnd logs all that the task has sent, and then its end.
+func (c *reconciler) logEnd(d *desired) {
+	if c.endLogged {
+		return
+	}
+	c.endLogged = true
+	if d.stage != ended {
+		c.enforcer.Drain(d.record)
+	}
+	if !c.quiet {
+		c.registry.log.KeepRevision(d.record.PolicyDigest, d.record.Policy)
+	}
+	c.seq = c.log(event.Event{Kind: event.KindTask, Reason: event.ReasonEnded, Actor: d.actor, Detail: d.why})
+}
+
+// remove takes an ended task out of the kernel. Its marks stay.
+func (c *reconciler) remove(d *desired) error {
+	r := c.registry
+	if err := errors.Join(r.host.UnpinRecord(c.key), c.enforcer.Remove()); err != nil {
+		return fmt.Errorf("take it out of the kernel: %w", err)
+	}
+	// A container's network may outlast it, and serve another.
+	c.left.Store(true)
+	if err := c.shed(&state.Attachment{Cgroups: c.enforcer.Touched().Cgroups}); err != nil {
+		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.bySlot, t.record.Key%r.Kernel.Slots())
-	return err
+	delete(r.bySlot, c.key%r.host.Slots())
+	if r.byID[d.record.ID] == c.task {
+		delete(r.byID, d.record.ID)
+	}
+	return nil
 }

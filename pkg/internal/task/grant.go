@@ -1,16 +1,17 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
-	"net/http"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -26,47 +27,62 @@ func (r *Registry) Allow(id string, grant client.Grant, actor *event.Actor) (*cl
 		detail = to.String()
 	}
 	if err != nil {
-		return nil, refusal(http.StatusBadRequest, "%v", err)
+		return nil, fault.Invalid.Of(err)
 	}
-	given := store.Grant{To: detail}
+	given := state.Grant{To: detail}
 	if grant.For > 0 {
-		given.Until, detail = kernel.Now()+uint64(grant.For), fmt.Sprintf("%s, for %s", detail, time.Duration(grant.For))
+		given.Until, detail = r.host.Now()+uint64(grant.For), fmt.Sprintf("%s, for %s", detail, time.Duration(grant.For))
 	}
-	return r.withRunning(id, actor, func(t *task) error {
-		next := *t.record
-		next.Grants = append(slices.DeleteFunc(slices.Clone(next.Grants), func(g store.Grant) bool { return g.To == given.To }), given)
-		if len(next.Grants) > maxGrants {
-			return refusal(http.StatusConflict, "the task is at its limit of %d such destinations (give it a new policy)", maxGrants)
-		}
-		if _, err := r.admit(next.Effective(), next.Attached); err != nil {
+	return r.command(id, actor, valid|stored, func(d *desired) error {
+		if err := d.mustRun(); err != nil {
 			return err
 		}
-		if err := t.change(&next); err != nil {
-			return err
+		d.record.Grants = append(slices.DeleteFunc(slices.Clone(d.record.Grants), func(g state.Grant) bool { return g.To == given.To }), given)
+		if len(d.record.Grants) > maxGrants {
+			return fault.Conflict.Errorf("the task is at its limit of %d such destinations (give it a new policy)", maxGrants)
 		}
-		t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonWidened, Actor: actor, Detail: detail})
-		return nil
+		d.note(loaded, event.Event{Reason: event.ReasonWidened, Actor: actor, Detail: detail})
+		_, err := r.admit(d.record.Effective(), d.record.Attached)
+		return err
 	})
 }
 
-func isOver(g store.Grant) bool { return g.Until != 0 && g.Until <= kernel.Now() }
-
-func (t *task) expireGrants() error {
-	next := *t.record
-	var expired []string
-	next.Grants = slices.DeleteFunc(slices.Clone(next.Grants), func(g store.Grant) bool {
-		over := isOver(g)
-		if over {
-			expired = append(expired, g.To)
-		}
-		return over
-	})
-	if expired == nil {
-		return nil
+// setAlarm has the next grant end on time, whatever the reconciler is doing.
+func (t *task) setAlarm() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.alarm != nil {
+		t.alarm.Stop()
 	}
-	// The record stays as it is stored, so that a full disk cannot prolong a grant.
-	t.record = &next
-	err := t.change(&next)
-	t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonNarrowed, Detail: strings.Join(expired, ", ")})
-	return err
+	d, now, first := t.want.Load(), t.registry.host.Now(), uint64(math.MaxUint64)
+	for _, g := range d.record.Grants {
+		first = min(first, cmp.Or(g.Until, first))
+	}
+	if first != math.MaxUint64 && d.stage != ended {
+		t.alarm = time.AfterFunc(time.Duration(first-min(first, now)), t.expireGrants)
+	}
+}
+
+func (t *task) expireGrants() {
+	if r := t.registry; r.ctx.Err() == nil && len(t.want.Load().record.Grants) > 0 {
+		_, _ = t.propose(0, func(d *desired) error { return d.expireGrants(r.host.Now()) }) // mostly, none is over
+	}
+}
+
+func (d *desired) expireGrants(now uint64) error {
+	var kept []state.Grant
+	var expired []string
+	for _, g := range d.record.Grants {
+		if g.Until != 0 && g.Until <= now {
+			expired = append(expired, g.To)
+		} else {
+			kept = append(kept, g)
+		}
+	}
+	if expired == nil {
+		return errNoChange
+	}
+	d.record.Grants = kept
+	d.note(loaded, event.Event{Reason: event.ReasonNarrowed, Detail: strings.Join(expired, ", ")})
+	return nil
 }

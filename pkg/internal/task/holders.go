@@ -1,129 +1,107 @@
 package task
 
 import (
-	"net/http"
 	"slices"
 
-	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
-	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/task/survey"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
-// overlap names a part that two attachments share. It is nested if they have different cgroups, one within the other.
-func overlap(held, wanted *store.Attachment) (part string, nested bool) {
-	held = held.Clone()
+// overlap names a cgroup or link that two attachments share. It is nested if they have different cgroups, one within the other.
+func overlap(held, wanted *state.Attachment) (shared string, nested bool) {
 	for _, link := range wanted.Links {
 		if held.Link(link.Index) != nil {
-			part = "interface " + link.Name
+			shared = "interface " + link.Name
 		}
 	}
 	for _, theirs := range held.Cgroups {
 		for _, ours := range wanted.Cgroups {
 			if theirs.Path == ours.Path {
-				part = "cgroup " + theirs.Path
+				shared = "cgroup " + theirs.Path
 			} else if cgroup.Within(theirs.Path, ours.Path) || cgroup.Within(ours.Path, theirs.Path) {
 				return "cgroup " + theirs.Path, true
 			}
 		}
 	}
-	return part, false
+	return shared, false
 }
 
-// holding calls use with each other task that still has some of an attachment. The caller holds attaching.
-func (t *task) holding(wanted *store.Attachment, use func(other *task, part string, nested bool)) {
-	for _, other := range t.registry.live() {
-		record := other.published.Load()
-		if other == t || record == nil || record.Attached == nil {
-			continue
+// claimants returns the tasks other than t whose programs are to be on some of an attachment.
+func (r *Registry) claimants(t *task, a *state.Attachment) []*task {
+	return slices.DeleteFunc(r.all(), func(other *task) bool {
+		d := other.want.Load()
+		if other == t || d.record.Attached == nil || d.letsGo() || other.left.Load() {
+			return true
 		}
-		if part, _ := overlap(record.Attached, wanted); part == "" {
-			continue
-		}
-		// The path or index may have been used again.
-		other.mu.Lock()
-		other.prune()
-		if part, nested := overlap(other.record.Attached, wanted); part != "" && !other.ended {
-			use(other, part, nested)
-		}
-		other.mu.Unlock()
-	}
-}
-
-// findHolders returns the detached tasks that have some of an attachment, which no other may have.
-func (t *task) findHolders(wanted *store.Attachment) (holders []*task, err error) {
-	t.holding(wanted, func(other *task, part string, nested bool) {
-		switch id := other.record.ID; {
-		case nested:
-			err = refusal(http.StatusConflict, "task %s has %s, and a cgroup includes all below it (seamwall detach --release %s frees it)", id, part, id)
-		case other.record.State != client.Detached:
-			err = refusal(http.StatusConflict, "task %s has %s (detach that task first, or give its ID to change it)", id, part)
-		default:
-			holders = append(holders, other)
-		}
+		shared, _ := overlap(d.record.Attached, a)
+		return shared == ""
 	})
-	return holders, err
+}
+
+// refreshed is claimants, once each has noticed that a path or an index has been used again.
+func (r *Registry) refreshed(t *task, a *state.Attachment) []*task {
+	for _, other := range r.claimants(t, a) {
+		other.refresh()
+	}
+	return r.claimants(t, a)
+}
+
+// vetClaim lets a task take only what is free, or a detached task's. The caller holds claiming.
+func (r *Registry) vetClaim(t *task, a *state.Attachment) error {
+	for _, other := range r.claimants(t, a) {
+		d := other.want.Load()
+		switch shared, nested := overlap(d.record.Attached, a); {
+		case d.stage == ended || shared == "":
+		case nested:
+			return fault.Conflict.Errorf("task %s has %s, and a cgroup includes all below it (seamwall detach --release %[1]s frees it)", d.record.ID, shared)
+		case d.stage != detached:
+			return fault.Conflict.Errorf("task %s has %s (detach that task first, or give its ID to change it)", d.record.ID, shared)
+		}
+	}
+	return nil
+}
+
+// handOver has detached tasks give up what t has tried to take or, if it has failed, take that back.
+func (r *Registry) handOver(t *task, a *state.Attachment, taken bool) {
+	for _, holder := range r.claimants(t, a) {
+		_ = holder.change(0, func(d *desired) error { // its own reconciler reports what fails
+			if d.stage != detached {
+				return errNoChange
+			} else if taken {
+				return d.drop(a)
+			}
+			d.retake = d.generation
+			return nil
+		})
+	}
 }
 
 // vetNamesakes keeps one ID from standing for two sandboxes, of which a release could free the wrong one.
-func (r *Registry) vetNamesakes(next *store.Task) (err error) {
-	for _, other := range r.live() {
-		if record := other.published.Load(); record == nil || record.ID != next.ID || record.Attached == nil {
-			continue
+func (r *Registry) vetNamesakes(next *state.Task) error {
+	for _, other := range r.detachedAs(next.ID) {
+		other.refresh()
+		if d := other.want.Load(); d.stage == detached && !d.record.Attached.Without(next.Attached).IsEmpty() {
+			return fault.Conflict.Errorf("a detached task named %s still has %s (give that too, release it, or choose another ID)", next.ID, d.record.Attached.Without(next.Attached))
 		}
-		other.mu.Lock()
-		other.prune()
-		if left := other.record.Attached.Without(next.Attached); !other.ended && len(left.Cgroups)+len(left.Links) > 0 {
-			err = refusal(http.StatusConflict, "a detached task named %s still has %s (give that too, release it, or choose another ID)", next.ID, partsText(left))
-		}
-		other.mu.Unlock()
 	}
-	return err
+	return nil
 }
 
-// isAnothers reports whether a link is part of another task that runs.
-func (t *task) isAnothers(l *network.Link) (taken bool) {
-	t.holding(&store.Attachment{Links: []store.Link{{Index: l.Index}}}, func(other *task, _ string, _ bool) {
-		taken = taken || other.record.State != client.Detached
+func (r *Registry) detachedAs(id string) []*task {
+	return slices.DeleteFunc(r.all(), func(t *task) bool {
+		d := t.want.Load()
+		return d.record.ID != id || d.stage != detached
 	})
-	return taken
-}
-
-// yield gives up the parts that another task now has.
-func (t *task) yield(taken *store.Attachment) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.ended {
-		t.drop(func(c store.Cgroup) bool { return slices.Contains(taken.Cgroups, c) }, func(link store.Link) bool { return taken.Link(link.Index) != nil })
-	}
 }
 
 // Contains reports whether a process in a cgroup is inside an attached task.
 func (r *Registry) Contains(pid int32, group string) bool {
-	inode := network.InodeOf(pid)
-	return slices.ContainsFunc(r.live(), func(t *task) bool {
-		record := t.published.Load()
-		if record == nil || record.Attached == nil {
-			return false
-		}
-		a := record.Attached
-		return slices.ContainsFunc(a.Cgroups, func(c store.Cgroup) bool {
-			exists := false
-			if cgroup.Within(group, c.Path) {
-				exists, _ = cgroup.With(c.Path, c.ID, func(*cgroup.Group) error { return nil }) // in doubt, it exists
-			}
-			return exists
-		}) || slices.ContainsFunc(a.Namespaces, func(known store.Namespace) bool {
-			if known.Inode != inode || !slices.ContainsFunc(a.Links, func(link store.Link) bool { return link.Netns == known.Cookie }) {
-				return false
-			}
-			ns, err := network.Of(pid)
-			if err != nil {
-				return true
-			}
-			defer ns.Close()
-			return survey.Is(ns, known)
-		})
+	netns := network.InodeOf(pid)
+	return slices.ContainsFunc(r.all(), func(t *task) bool {
+		d := t.want.Load()
+		return d.record.Attached != nil && d.stage != ended && enforce.IsInside(d.record.Attached, pid, group, netns)
 	})
 }

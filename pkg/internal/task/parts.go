@@ -1,125 +1,71 @@
 package task
 
 import (
-	"errors"
-	"fmt"
-	"log/slog"
-	"net/http"
-	"reflect"
-	"slices"
+	"time"
 
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/internal/task/survey"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// cgroups lists the task's cgroups, whoever made them.
-func (t *task) cgroups() []store.Cgroup {
-	if a := t.record.Attached; a != nil {
-		return a.Cgroups
-	}
-	return []store.Cgroup{{Path: t.cgroupPath(), ID: t.cgroupID}}
+// host is an enforce.Host.
+type host interface {
+	Now() uint64
+	Slots() uint32
+	CgroupOf(key uint32) string
+	NewKey(fits func(key uint32) bool) (uint32, error)
+	PinRecord(key uint32, record []byte) error
+	UnpinRecord(key uint32) error
 }
 
-// eachCgroup passes over those that are gone.
-func (t *task) eachCgroup(use func(*cgroup.Group) error) (err error) {
-	for _, c := range t.cgroups() {
-		_, failed := cgroup.With(c.Path, c.ID, use)
-		err = errors.Join(err, failed)
-	}
-	return err
+// enforcer is an enforce.Task.
+type enforcer interface {
+	// Any goroutine may call these.
+	Cut(*egress.Settings) error
+	Hold(*egress.Settings) (bool, error)
+	Look(record *state.Task, thorough bool) enforce.Sight
+	EachCgroup(*state.Task, func(*cgroup.Group) error) error
+	Marked() uint64
+
+	// Only the reconciler calls these.
+	Load(*egress.Settings) error
+	Tidy()
+	Begin(*state.Task, *enforce.Origin) (unkept []string, err error)
+	Follow(*state.Task)
+	Attach(record *state.Task, again bool) error
+	Touched() *state.Attachment
+	Drop(gone, claimed *state.Attachment) error
+	Repair() (displaced []string, err error)
+	Discover(*state.Attachment) ([]state.Link, []state.Namespace)
+	Destroy() error
+	Drain(*state.Task)
+	End(*state.Task) enforce.Ending
+	Remove() error
 }
 
-func (t *task) isFrozen() (frozen bool) {
-	_ = t.eachCgroup(func(g *cgroup.Group) error { // it is only for a warning
-		is, err := g.Frozen()
-		frozen = frozen || is
-		return err
-	})
-	return frozen
+// Pauses is a kernel.Pauses.
+type Pauses interface {
+	Own(key uint32) kernel.Pause
+	Of(task uint32) kernel.Pause
+	Keys() ([]uint32, error)
+	Set(key uint32, pause kernel.Pause) error
 }
 
-// takeParts enforces the task on the parts that it did not have before. If it
-// cannot, they go back to their holders, or are left as nobody's.
-func (t *task) takeParts(before *store.Attachment, holders []*task) error {
-	if t.record.Attached == nil {
-		return nil
-	}
-	before, ways := before.Clone(), t.record.Attached.Clone()
-	ways.Cgroups = nil
-	ways.Namespaces = slices.DeleteFunc(ways.Namespaces, func(ns store.Namespace) bool { return slices.Contains(before.Namespaces, ns) })
-	ways.Links = slices.DeleteFunc(ways.Links, func(link store.Link) bool { return reflect.DeepEqual(&link, before.Link(link.Index)) })
-	fresh := t.record.Attached.Without(before)
-	err := t.addParts(ways, true)
-	if err == nil {
-		err = t.addParts(&store.Attachment{Cgroups: fresh.Cgroups}, true)
-	} else {
-		fresh.Cgroups = nil // they have not been touched
-	}
-	if err == nil {
-		for _, holder := range holders {
-			holder.yield(fresh)
-		}
-		return t.removeOldTags(fresh.Links)
-	}
-	err, unheld := refusal(http.StatusConflict, "%v", err), fresh
-	for _, holder := range holders {
-		if holder.mu.Lock(); !holder.ended {
-			err, unheld = errors.Join(err, holder.addParts(holder.record.Attached, false)), unheld.Without(holder.record.Attached)
-		}
-		holder.mu.Unlock()
-	}
-	return errors.Join(err, releaseParts(t.registry.instance(), t.record.Key, unheld), t.forget(fresh))
+// records is a state.Stored. Only Sync waits for the disk.
+type records interface {
+	Put(*state.Task)
+	End(record *state.Task, writer bool)
+	Sync(patience time.Duration) error
+	Writer(key uint32) (*state.Task, bool)
 }
 
-// takeOverParts is for those of an earlier daemon's task. One that cannot be taken over keeps that daemon's programs.
-func (t *task) takeOverParts() {
-	if t.record.Attached != nil {
-		t.reportFault(t.addParts(t.record.Attached, false))
-	}
-}
-
-// addParts does the links first, as a cgroup's programs leave some packets to a link's.
-func (t *task) addParts(a *store.Attachment, fresh bool) (err error) {
-	for _, link := range a.Links {
-		if failed := t.addLink(link, fresh); failed != nil {
-			err = errors.Join(err, fmt.Errorf("interface %s cannot be guarded: %w", link.Name, failed))
-		}
-	}
-	for _, known := range a.Namespaces {
-		if !known.Served || len(t.cgroups()) == 0 || t.registry.supported().Names != nil {
-			continue
-		}
-		if ns, found := survey.Reopen(t.record.Attached, known); found {
-			if failed := t.guard.AddNamespace(ns); failed != nil {
-				err = errors.Join(err, fmt.Errorf("names cannot be checked in the task's network namespace: %w", failed))
-			}
-		}
-	}
-	for _, c := range a.Cgroups {
-		exists, failed := cgroup.With(c.Path, c.ID, func(g *cgroup.Group) error { return t.guard.AddCgroup(g.FD(), g.ID) })
-		if fresh && !exists {
-			failed = errors.New("it has just been removed")
-		}
-		if failed != nil {
-			err = errors.Join(err, fmt.Errorf("cgroup %s cannot be guarded: %w", c.Path, failed))
-		}
-	}
-	return err
-}
-
-func (t *task) forget(gone *store.Attachment) (err error) {
-	for _, c := range gone.Cgroups {
-		err = errors.Join(err, t.guard.ForgetCgroup(c.ID))
-	}
-	for _, link := range gone.Links {
-		err = errors.Join(err, t.guard.ForgetLink(link.Index))
-	}
-	return err
-}
-
-func (t *task) logFailure(what string, err error) {
-	if err != nil {
-		slog.Error(what, "task", t.record.ID, "error", err)
-	}
+// journal is an eventlog.Log. Only a receipt waits for the disk.
+type journal interface {
+	Append(event.Event) eventlog.Receipt
+	KeepRevision(digest string, p *policy.Policy)
 }

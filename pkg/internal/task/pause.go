@@ -2,14 +2,15 @@ package task
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
@@ -29,20 +30,20 @@ func Until(p kernel.Pause) client.Paused {
 
 // Switch starts or ends a pause of one task, or of kernel.Node, and returns the
 // event to log. To resume the node ends the pauses of its tasks too.
-func Switch(pauses *kernel.Pauses, key uint32, p client.Pause, resume bool) (event.Event, error) {
+func Switch(pauses Pauses, key uint32, p client.Pause, resume bool) (event.Event, error) {
 	e := event.Event{Kind: event.KindAdmin, Reason: event.ReasonResumed, Count: 1, Detail: cmp.Or(p.Only, "egress and handoff")}
 	length, keys, until := time.Duration(p.For), []uint32{key}, uint32(0)
 	var err error
 	switch {
 	case p.Only != "" && p.Only != client.FeatureEgress && p.Only != client.FeatureHandoff:
-		err = refusal(http.StatusBadRequest, "%.40q cannot be paused (valid: egress, handoff)", p.Only)
+		err = fault.Invalid.Errorf("%.40q cannot be paused (valid: egress, handoff)", p.Only)
 	case resume && key == kernel.Node:
 		keys, err = pauses.Keys()
 	case resume:
 	case length <= 0 || length > maxPause:
-		err = refusal(http.StatusBadRequest, "a pause needs a length of up to 30 days")
+		err = fault.Invalid.Errorf("a pause needs a length of up to 30 days")
 	case strings.TrimSpace(p.Reason) == "" || len(p.Reason) > 1024:
-		err = refusal(http.StatusBadRequest, "a pause needs a reason of up to 1 KiB, for the log")
+		err = fault.Invalid.Errorf("a pause needs a reason of up to 1 KiB, for the log")
 	default:
 		until = uint32((kernel.Now() + uint64(length) + 1e9 - 1) / 1e9)
 		e.Reason, e.Detail = event.ReasonPaused, fmt.Sprintf("%s, for %s: %s", e.Detail, length, p.Reason)
@@ -66,46 +67,54 @@ func Switch(pauses *kernel.Pauses, key uint32, p client.Pause, resume bool) (eve
 
 // Pause starts or ends a pause, and returns the one that then holds.
 func (r *Registry) Pause(p client.Pause, resume bool, actor *event.Actor) (client.Paused, error) {
-	r.pausing.Lock()
-	defer r.pausing.Unlock()
+	key, subject := uint32(kernel.Node), (*event.Task)(nil)
 	if p.Task != "" {
-		described, err := r.withRunning(p.Task, actor, func(t *task) error {
-			e, err := Switch(r.Pauses, t.record.Key, p, resume)
-			if e.Actor = actor; err != nil {
-				return err
-			}
-			t.log(e)
-			return t.followPause()
-		})
+		t, err := r.find(p.Task, actor)
+		if err == nil {
+			err = t.want.Load().mustRun()
+		}
 		if err != nil {
 			return client.Paused{}, err
 		}
-		return described.Paused, nil
+		key, subject = t.key, t.want.Load().settings.Subject
+	} else if actor.UID != 0 {
+		return client.Paused{}, fault.Forbidden.Errorf("only root may pause or resume the whole node (name a task of your own, or use sudo)")
 	}
-	if actor.UID != 0 {
-		return client.Paused{}, refusal(http.StatusForbidden, "only root may pause or resume the whole node (name a task of your own, or use sudo)")
+	r.pausing.Lock()
+	e, err := Switch(r.pauses, key, p, resume)
+	if e.Actor, e.Task = actor, subject; err == nil {
+		r.log.Append(e)
 	}
-	e, err := Switch(r.Pauses, kernel.Node, p, resume)
-	if e.Actor = actor; err != nil {
-		return client.Paused{}, err
-	}
-	r.Log.Append(e)
-	for _, t := range r.live() {
-		if t.mu.Lock(); !t.ended {
-			err = errors.Join(err, t.followPause())
-		}
-		t.mu.Unlock()
-	}
-	return Until(r.Pauses.Own(kernel.Node)), err
+	r.pausing.Unlock()
+	// Even after a failure, as some of the pauses may have changed.
+	err = errors.Join(err, r.followPauses())
+	return Until(r.pauses.Of(key)), err
 }
 
-// followPause brings the task's egress into line with a pause that has begun or ended.
-func (t *task) followPause() error {
-	until := t.registry.Pauses.Of(t.record.Key).Egress
-	if t.record.State != "" || until == t.pausedUntil && t.paused == (kernel.NowSeconds() < until) {
-		return nil
+// followPauses brings the tasks' egress into line. It does not wait long for a task that is busy: by then that one is held, if it must be.
+func (r *Registry) followPauses() (err error) {
+	var changes []*outcome
+	for _, t := range r.all() {
+		d, unchanged := t.propose(0, func(d *desired) error {
+			if d.stage != running || d.settings.Task.PausedUntil == r.pauses.Of(t.key).Egress {
+				return errNoChange
+			}
+			return nil
+		})
+		if unchanged == nil {
+			changes = append(changes, d.outcome)
+		}
 	}
-	return t.change(t.record)
+	patience, cancel := context.WithTimeout(r.ctx, 5*holdAfter)
+	defer cancel()
+	for _, o := range changes {
+		select {
+		case <-o.done:
+			err = errors.Join(err, o.rules)
+		case <-patience.Done():
+		}
+	}
+	return err
 }
 
 // watchPauses logs the end of each pause. The kernel ends it by itself.
@@ -114,16 +123,16 @@ func (r *Registry) watchPauses() {
 	defer tick.Stop()
 	for {
 		select {
-		case <-r.stop:
+		case <-r.ctx.Done():
 			return
 		case <-tick.C:
 		}
 		r.pausing.Lock()
-		keys, _ := r.Pauses.Keys() // there is always another tick
+		keys, _ := r.pauses.Keys() // there is always another tick
 		for _, key := range keys {
-			pause := r.Pauses.Own(key)
-			if Until(pause) == (client.Paused{}) && r.Pauses.Set(key, kernel.Pause{}) == nil && pause != kernel.Exempt {
-				r.Log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonResumed, Count: 1, Task: r.Writer(key), Detail: "its time is up"})
+			pause := r.pauses.Own(key)
+			if Until(pause) == (client.Paused{}) && r.pauses.Set(key, kernel.Pause{}) == nil && pause != kernel.Exempt {
+				r.log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonResumed, Count: 1, Task: r.Writer(key), Detail: "its time is up"})
 			}
 		}
 		r.pausing.Unlock()

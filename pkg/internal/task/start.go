@@ -5,20 +5,19 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/netip"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/process"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -31,25 +30,23 @@ type Spec struct {
 	Owner   int32
 	DNS     resolvconf.Config
 
-	Caller   nofollow.User
+	enforce.Origin
 	User     nofollow.User // whose task it is
 	Home     string
 	Writable []string
 	Confined bool
 
-	// For the self-test, which leaves no events and has no resolver.
-	Quiet    bool
-	Resolved map[string]netip.Addr
+	Quiet bool // the self-test's, which leaves no events
 }
 
 var idSyntax = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 func vetNames(id string, labels map[string]string) error {
 	if len(id) > 128 || !idSyntax.MatchString(id) {
-		return refusal(http.StatusBadRequest, "%.140q cannot name a task (use up to 128 letters, digits, dots, hyphens and underscores)", id)
+		return fault.Invalid.Errorf("%.140q cannot name a task (use up to 128 letters, digits, dots, hyphens and underscores)", id)
 	}
 	if size := len(fmt.Sprint(labels)); size > 4096 {
-		return refusal(http.StatusBadRequest, "the labels are over the limit of 4 KiB")
+		return fault.Invalid.Errorf("the labels are over the limit of 4 KiB")
 	}
 	return nil
 }
@@ -64,97 +61,98 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	birth, err := BirthOf(spec.Owner)
+	birth, err := process.BirthOf(spec.Owner)
 	if err != nil {
 		return nil, fmt.Errorf("find the calling process: %w", err)
 	}
-	t := &task{registry: r, quiet: spec.Quiet, record: &store.Task{
+	record := &state.Task{
 		ID: spec.ID, Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
-		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: kernel.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
+		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
-	}}
-	if err := r.admitCredentials(t.record, nil, false); err != nil {
+	}
+	if err := r.admitCredentials(record, nil, false); err != nil {
 		return nil, err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err := r.add(t); err != nil {
+	t, err := r.create(record, &spec.Origin, spec.Quiet, nil)
+	if err != nil {
 		return nil, err
 	}
-	if err = cgroup.Make(t.cgroupPath()); err == nil {
-		err = t.enforce()
+	return t.describeToStarter(), nil
+}
+
+// Join moves the calling process into a task. Just before that, vet must find it to be the same process.
+func (r *Registry) Join(id string, actor *event.Actor, vet func() error) (*client.Task, error) {
+	t, err := r.find(id, actor)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && t.quiet {
-		err = r.Pauses.Set(t.record.Key, kernel.Exempt) // until watchPauses starts
+	if d := t.want.Load(); d.mustRun() != nil {
+		return nil, d.mustRun()
+	} else if d.record.Attached != nil {
+		return nil, fault.Conflict.Errorf("task %s was attached, so its own runtime starts its processes", id)
 	}
-	if err == nil {
-		err = t.guardFiles(spec.Caller)
+	return t.describe(), cgroup.Move(r.host.CgroupOf(t.key), actor.PID, vet)
+}
+
+// newTask returns a task whose first desired state can still be changed.
+func (r *Registry) newTask(record *state.Task, quiet bool) (*reconciler, *desired) {
+	t := &task{registry: r, key: record.Key, quiet: quiet, wake: make(chan struct{}, 1)}
+	d := &desired{generation: 1, tightened: 1, stage: stages[record.State], record: record, outcome: &outcome{done: make(chan struct{})}}
+	t.want.Store(d)
+	return &reconciler{task: t}, d
+}
+
+// create returns a task that is enforced. If that fails, nothing of it is left.
+func (r *Registry) create(record *state.Task, origin *enforce.Origin, quiet bool, actor *event.Actor) (*task, error) {
+	c, d := r.newTask(record, quiet)
+	c.origin = origin
+	c.derive(d, nil)
+	d.note(attached, event.Event{Kind: event.KindTask, Reason: event.ReasonStarted, Actor: actor, Detail: record.Attached.String()})
+	if err := d.check(); err != nil {
+		return nil, err
 	}
-	for name, addr := range spec.Resolved {
-		if err == nil {
-			err = t.guard.Learn(name, addr)
+	if err := r.add(c, d); err != nil {
+		return nil, err
+	}
+	o := c.await(d)
+	err := errors.Join(o.rules, o.attached)
+	if err != nil {
+		err = errors.Join(err, c.change(0, func(d *desired) error {
+			d.abandoned = true
+			return d.enter(ended, "", nil)
+		}))
+	}
+	r.handOver(c.task, record.Attached.Clone(), err == nil)
+	return c.task, err
+}
+
+// add gives a task its name, its key and what it is to be attached to, and starts its reconciler.
+func (r *Registry) add(c *reconciler, d *desired) (err error) {
+	if a := d.record.Attached; a != nil {
+		r.claiming.Lock()
+		defer r.claiming.Unlock()
+		if err := r.vetClaim(c.task, a); err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		return nil, errors.Join(err, cgroup.Destroy(t.cgroupPath()), t.abandon())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slots, namesake := r.host.Slots(), r.byID[d.record.ID]
+	switch {
+	case r.ctx.Err() != nil:
+		return errStopping
+	case namesake != nil && namesake.want.Load().stage < detached:
+		return fault.Conflict.Errorf("a task named %s is already running", d.record.ID)
+	case len(r.bySlot) >= int(slots):
+		return fault.Conflict.Errorf("the node is at its limit of %d tasks", slots)
 	}
-	return t.announce(nil), nil
-}
-
-func (t *task) guardFiles(caller nofollow.User) (err error) {
-	if files := t.registry.supported().Files; files != nil {
-		err, t.unkept = files.Begin(t.record, caller), files.Unkept(t.record)
+	if c.key, err = r.host.NewKey(func(key uint32) bool { return r.bySlot[key%slots] == nil }); err != nil {
+		return err
 	}
-	return err
-}
-
-// announce is for a task that has become enforced.
-func (t *task) announce(actor *event.Actor) *client.Task {
-	t.seq = t.log(event.Event{Kind: event.KindTask, Reason: event.ReasonStarted, Actor: actor, Detail: partsText(t.record.Attached)})
-	t.reportGaps()
-	if !t.quiet {
-		t.watch()
-	}
-	return t.describeToStarter()
-}
-
-// abandon is for a task that could not be started.
-func (t *task) abandon() error {
-	r := t.registry
-	t.ended = true
-	t.published.Store(nil)
-	r.unlist(t)
-	if files := r.supported().Files; files != nil {
-		files.End(t.record, 0)
-	}
-	return errors.Join(r.Store.End(*t.record, false), t.release())
-}
-
-// admit returns the canonical form of a policy that this kernel can enforce, on an attachment if one is given.
-func (r *Registry) admit(p *policy.Policy, attached *store.Attachment) (*policy.Policy, error) {
-	p, err := p.Canonical()
-	if err != nil {
-		return nil, refusal(http.StatusBadRequest, "%v", err)
-	}
-	return p, r.vetSupport(p, attached)
-}
-
-func (r *Registry) vetSupport(p *policy.Policy, attached *store.Attachment) error {
-	namesErr, handoffErr := r.supported().Names, r.supported().Handoff
-	if attached != nil && len(attached.Cgroups) == 0 {
-		handoffErr = errNoCgroup
-	}
-	if handoffErr != nil && p.Spec.RequiresHandoff() {
-		return refusal(http.StatusConflict, "policy %q requires the handoff guard, but %v", p.Metadata.Name, handoffErr)
-	}
-	if handoffErr != nil && p.Spec.Sockets.Mode == policy.Enforce {
-		return refusal(http.StatusConflict, "policy %q requires the guard on sockets, but %v", p.Metadata.Name, handoffErr)
-	}
-	hasNames := func(rule policy.Rule) bool {
-		return rule.Preset != "" || slices.ContainsFunc(rule.To, func(to policy.Destination) bool { return to.Name != "" })
-	}
-	if namesErr != nil && p.Spec.Mode != policy.Audit && slices.ContainsFunc(p.Spec.Egress.Allow, hasNames) {
-		return refusal(http.StatusConflict, "policy %q allows names, which cannot be checked here: %v", p.Metadata.Name, namesErr)
-	}
+	d.record.Key = c.key
+	c.derive(d, d) // with mu held, so that no pause of the node is missed
+	c.enforcer = r.newEnforcer(d.settings)
+	r.byID[d.record.ID], r.bySlot[c.key%slots] = c.task, c.task
+	r.work.Go(c.run)
 	return nil
 }

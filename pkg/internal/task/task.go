@@ -2,157 +2,179 @@ package task
 
 import (
 	"errors"
-	"fmt"
-	"net/http"
-	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
-	"github.com/seamwall/seamwall/pkg/internal/egress"
-	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
-	"github.com/seamwall/seamwall/pkg/internal/handoff"
-	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/store"
-	"github.com/seamwall/seamwall/pkg/policy"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
+// holdAfter is how long the old rules may stay in force while stricter ones are built.
+const holdAfter = 700 * time.Millisecond
+
+// A task is changed by replacing what is wanted of it. Its reconciler brings the host into line, and publishes what is in force.
 type task struct {
 	registry *Registry
-	quiet    bool
-	subject  atomic.Pointer[keyedSubject]
-	// published is its record for those who do not hold mu, or nil unless it is enforced.
-	published atomic.Pointer[store.Task]
+	key      uint32
+	quiet    bool // the self-test's, which leaves no trace
+	enforcer enforcer
 
-	mu           sync.Mutex
-	record       *store.Task // replaced, never changed, once the task is enforced
-	guard        *egress.Guard
-	cgroupID     uint64 // of the one that Seamwall made
-	seq          uint64
-	unkept       []string // the writable folders whose marks cannot be stored
-	marked       uint64   // once it has ended
-	ended        bool     // nothing of it runs any more
-	mayLackLinks bool
-	fault        string // the latest that was reported of its links
-	// The pause of its egress that the kernel was last given, and whether that held then.
-	pausedUntil uint32
-	paused      bool
+	want   atomic.Pointer[desired]
+	status atomic.Pointer[status] // nil until it has started
+	wake   chan struct{}
+	held   atomic.Uint64 // the last generation for which its traffic was held
+	left   atomic.Bool   // it claims no cgroup or link any more
+
+	mu        sync.Mutex // guards these two, and is never held while anything waits
+	alarm     *time.Timer
+	forgotten bool // by the store
 }
 
-type keyedSubject struct {
-	*event.Task
-	key uint32
-}
+// A demand says what must be so before a change is taken.
+type demand int
 
-func (t *task) cgroupPath() string { return fmt.Sprintf("%s/task-%d", t.registry.Cgroup, t.record.Key) }
+const (
+	valid  demand = 1 << iota // its rules fit the kernel's tables
+	stored                    // it is on the disk, if it only loosens
+)
 
-func (t *task) log(e event.Event) uint64 {
-	if t.quiet {
-		return 0
-	}
-	e.Task, e.Count = t.record.Subject(), 1
-	return t.registry.Log.Append(e)
-}
+var (
+	errNoChange = errors.New("nothing is to change")
+	errStopping = errors.New("the daemon is stopping")
+)
 
-// cutOffReasons has the states in which a task may send nothing.
-var cutOffReasons = map[client.State]event.Reason{client.Quarantined: event.ReasonQuarantined, client.Detached: event.ReasonEnded}
-
-func (t *task) settings(record *store.Task) (egress.Settings, error) {
-	effective := record.Effective()
-	spec := &effective.Spec
-	k := kernel.Task{
-		Key: record.Key, Audit: spec.Mode == policy.Audit, Budget: uint64(spec.Egress.Budget), Rate: uint64(spec.Egress.Rate),
-		Roams: !record.Confined && !t.quiet,
-	}
-	if spec.TTL > 0 {
-		k.Deadline = record.StartedBoot + uint64(spec.TTL)
-	}
-	if k.Guarded, k.Refused = handoff.UsesOf(spec); !t.quiet {
-		k.PausedUntil = t.registry.Pauses.Of(record.Key).Egress
-	}
-	if record.State != "" {
-		k.Audit, k.PausedUntil, k.Deadline = false, 0, kernel.CutOff
-		effective = policy.New(effective.Metadata.Name)
-		effective.Spec.Ingress.From = []netip.Prefix{}
-	}
-	t.pausedUntil, t.paused = k.PausedUntil, kernel.NowSeconds() < k.PausedUntil
-	evaluator, err := policy.NewEvaluator(effective, record.DNS.Servers)
-	return egress.Settings{
-		Task: k, Subject: record.Subject(), Evaluator: evaluator, Search: record.DNS.Search, CutOff: cutOffReasons[record.State],
-		Gateway: gateway.Settings{Credentials: effective.Spec.Credentials, Seed: record.Gateway.Seed, Writable: rootWritable(record)}, GatewayOverLink: record.Gateway.OverLink,
-	}, err
-}
-
-func (t *task) keepRevision() {
-	if !t.quiet {
-		t.registry.Log.KeepRevision(t.record.PolicyDigest, t.record.Policy)
-	}
-}
-
-func (t *task) publish(record *store.Task) {
-	if t.keepRevision(); record.PolicyDigest != t.record.PolicyDigest {
-		defer t.keepRevision()
-	}
-	t.record = record
-	t.subject.Store(&keyedSubject{record.Subject(), record.Key})
-	t.published.Store(record)
-}
-
-// enforce puts the task into the kernel, or takes it over there. The parts of an attached one come later.
-func (t *task) enforce() error {
-	settings, err := t.settings(t.record)
-	if err != nil {
-		return err
-	}
-	t.publish(t.record)
-	if t.guard, err = t.registry.Egress.Add(settings); err != nil || t.record.Attached != nil {
-		return err
-	}
-	g, err := cgroup.Open(t.cgroupPath())
-	if err != nil {
-		return err
-	}
-	defer g.Close()
-	t.cgroupID = g.ID
-	return t.guard.AddCgroup(g.FD(), g.ID)
-}
-
-func (t *task) setPolicy(p *policy.Policy, follows bool, actor *event.Actor) error {
-	p, err := t.registry.admit(p, t.record.Attached)
-	if err != nil {
-		return err
-	}
-	next := *t.record
-	next.Policy, next.PolicyDigest, next.Follows = p, p.Digest(), follows
-	if err := t.registry.admitCredentials(&next, nil, true); err != nil {
-		return err
-	}
-	if err := t.change(&next); err != nil {
-		return err
-	}
-	t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonPolicyChanged, Actor: actor})
-	t.reportGaps()
-	return nil
-}
-
-// change puts a new record in force.
-func (t *task) change(next *store.Task) error {
-	settings, err := t.settings(next)
-	if err != nil {
-		return err
-	}
-	// Stored first, so that a daemon that dies here comes back with the new one.
-	if next != t.record {
-		if err := t.registry.Store.Update(next); err != nil {
-			return err
+// propose has edit make the next desired state from the last, and puts that in its place. It
+// holds no lock meanwhile, and so calls edit again if another change has come first.
+func (t *task) propose(demands demand, edit func(*desired) error) (*desired, error) {
+	for {
+		before := t.want.Load()
+		if before.stage == ended {
+			return nil, errNotRunning(before.record.ID)
+		}
+		next := before.successor()
+		if err := edit(next); err != nil {
+			return nil, err
+		}
+		t.derive(next, before)
+		if demands&valid != 0 {
+			if err := next.check(); err != nil {
+				return nil, err
+			}
+		}
+		loosens := next.covers(before)
+		if !loosens {
+			next.tightened = next.generation
+		}
+		early := demands&stored != 0 && loosens && (next.letsGo() || !before.covers(next))
+		swapped, err := t.swap(before, next, early)
+		if early && !swapped {
+			t.store(nil)
+		}
+		if err != nil {
+			return nil, err
+		} else if swapped {
+			t.hasten(before, next)
+			return next, nil
 		}
 	}
-	if err := t.guard.Update(settings); err != nil {
-		return errors.Join(refusal(http.StatusConflict, "%v", err), t.registry.Store.Update(t.record))
-	}
-	t.publish(next)
-	t.registry.supported().Files.Update(next)
-	return nil
 }
+
+func (t *task) derive(d, earlier *desired) {
+	var pausedUntil uint32
+	if !t.quiet {
+		pausedUntil = t.registry.pauses.Of(t.key).Egress
+	}
+	d.derive(earlier, pausedUntil, t.registry.host.Now())
+}
+
+func (d *desired) check() error {
+	if d.broken != nil {
+		return fault.Invalid.Of(d.broken)
+	}
+	return fault.Conflict.Of(d.settings.Check())
+}
+
+func (t *task) swap(before, next *desired, storeFirst bool) (bool, error) {
+	r := t.registry
+	if storeFirst {
+		t.store(next.record)
+		if err := r.store.Sync(store.Patience); err != nil {
+			return false, fault.Conflict.Errorf("nothing is loosened until it can be stored: %v", err)
+		}
+	}
+	if gained := next.record.Attached.Without(before.record.Attached); !gained.IsEmpty() {
+		r.claiming.Lock()
+		defer r.claiming.Unlock()
+		if err := r.vetClaim(t, gained); err != nil {
+			return false, err
+		}
+	}
+	return t.want.CompareAndSwap(before, next), nil
+}
+
+// hasten does what cannot wait for the reconciler, which may be busy or stuck.
+func (t *task) hasten(before, d *desired) {
+	if d.tightened == d.generation {
+		time.AfterFunc(holdAfter, func() {
+			if t.registry.ctx.Err() == nil {
+				if held, _ := t.enforcer.Hold(d.settings); held { // the reconciler is still trying too
+					t.held.Store(d.generation)
+				}
+			}
+		})
+	}
+	if d.record.State != "" && before.record.State == "" {
+		_ = t.enforcer.Cut(d.settings) // the reconciler does it again, and reports a failure
+	}
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
+	t.setAlarm()
+}
+
+// change is propose, and waits until the change is in force or has been tried.
+func (t *task) change(demands demand, edit func(*desired) error) error {
+	d, err := t.propose(demands, edit)
+	if err != nil {
+		return err
+	}
+	return t.await(d).rules
+}
+
+func (t *task) await(d *desired) *outcome {
+	select {
+	case <-d.outcome.done:
+		return d.outcome
+	case <-t.registry.ctx.Done():
+		return &outcome{rules: errStopping}
+	}
+}
+
+// store has a record written, or else the wanted one.
+func (t *task) store(record *state.Task) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if record == nil {
+		record = t.want.Load().record
+	}
+	if !t.forgotten && !t.quiet {
+		t.registry.store.Put(record)
+	}
+}
+
+func (t *task) log(e event.Event) func() uint64 {
+	if t.quiet {
+		return nil
+	}
+	if e.Count = 1; e.Task == nil {
+		e.Task = t.want.Load().record.Subject()
+	}
+	return t.registry.log.Append(e)
+}
+
+// isLive reports whether the task has started, and is to keep its name.
+func (t *task) isLive() bool { return t.status.Load() != nil && t.want.Load().stage < detached }

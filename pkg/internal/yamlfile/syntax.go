@@ -2,7 +2,6 @@
 package yamlfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +11,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 // Limits on one file. They keep the work on any input within a second and 256 MiB.
@@ -61,23 +61,12 @@ func Documents(data []byte, tighter string) ([]*yaml.Node, *Problem) {
 	}
 }
 
-// What editors and web pages put into text without showing it.
-var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
-
-// DecodeText returns the file as clean UTF-8 with Unix line ends.
+// DecodeText is text.Decode for a file in which nothing but a comment may be misread.
 func DecodeText(data []byte) (string, *Problem) {
-	var err error
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
-		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 3 && data[0] == 0 && data[1] != 0 && data[2] == 0:
-		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
+	source, err := text.Decode(data)
+	if err != nil {
+		return "", &Problem{Message: err.Error()}
 	}
-	if err != nil || bytes.IndexByte(data, 0) >= 0 {
-		return "", &Problem{Message: "the file is not text in UTF-8 or UTF-16"}
-	}
-	source := strings.TrimSuffix(invisible.Replace(string(data)), "\x1a")
-
 	var clean strings.Builder
 	number := 0
 	for line := range strings.Lines(source) {
@@ -85,13 +74,8 @@ func DecodeText(data []byte) (string, *Problem) {
 		if trimmed := strings.TrimLeft(line, " \t"); trimmed == "\n" || trimmed == "" {
 			line = trimmed // YAML refuses a tab even on an empty line
 		}
-		if !utf8.ValidString(line) {
-			// A comment saved in a legacy encoding does no harm.
-			code, _, _ := strings.Cut(line, "#")
-			if !utf8.ValidString(code) {
-				return "", &Problem{Line: number, Message: "this line is not valid UTF-8 (save the file as UTF-8)"}
-			}
-			line = strings.ToValidUTF8(line, "?")
+		if code, _, _ := strings.Cut(line, "#"); strings.ContainsRune(code, utf8.RuneError) {
+			return "", &Problem{Line: number, Message: "this line is not valid UTF-8 (save the file as UTF-8)"}
 		}
 		clean.WriteString(line)
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/authoring/risk"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -31,7 +31,7 @@ const (
 // A Subject is a task, with what is needed to judge it.
 type Subject struct {
 	task.View
-	Others    []*store.Task
+	Others    []*state.Task
 	Catalogue *catalogue.Catalogue
 }
 

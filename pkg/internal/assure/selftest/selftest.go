@@ -1,5 +1,5 @@
 // Package selftest proves what the running kernel enforces. It runs a real task
-// that tries each thing beside a control, on loopback and on a file in memory.
+// that tries each thing beside a control, in a network namespace of its own and on a file in memory.
 package selftest
 
 import (
@@ -23,8 +23,10 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -69,17 +71,35 @@ type plan struct {
 type findings struct{ Egress, Names, Write, Sockets string }
 
 // Run tests all features. An error means that the test itself could not run.
-func Run(tasks *task.Registry) (Result, error) {
+func Run(tasks *task.Registry) (result Result, err error) {
+	// Its own, so that neither the node's firewall nor the state of its loopback matters.
+	ns, err := network.New()
+	if err != nil {
+		return result, fmt.Errorf("make the self-test's network namespace: %w", err)
+	}
+	defer ns.Close()
+	return runIn(ns, tasks)
+}
+
+func listen(ns *network.Namespace, kind, address string) (l net.Listener, err error) {
+	err = ns.Do(func() (err error) {
+		l, err = net.Listen(kind, address)
+		return err
+	})
+	return l, err
+}
+
+func runIn(ns *network.Namespace, tasks *task.Registry) (Result, error) {
 	p := plan{DeniedSocket: "@" + fileName + "-" + rand.Text()}
-	hosts, err := net.Listen("unix", p.DeniedSocket)
+	hosts, err := listen(ns, "unix", p.DeniedSocket)
 	if err != nil {
 		return Result{}, err
 	}
 	defer hosts.Close()
 	for _, addr := range []*netip.AddrPort{&p.Allowed, &p.Denied, &p.Checked} {
-		l, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, 0)))
+		l, err := listen(ns, "tcp4", netip.AddrPortFrom(loopback, 0).String())
 		if err != nil {
-			return Result{}, fmt.Errorf("listen on loopback (is it up?): %w", err)
+			return Result{}, err
 		}
 		defer l.Close()
 		*addr = netip.AddrPortFrom(loopback, uint16(l.Addr().(*net.TCPAddr).Port))
@@ -101,7 +121,7 @@ func Run(tasks *task.Registry) (Result, error) {
 	defer readOnly.Close()
 	execBefore, mapBefore := use(readOnly) // the control
 
-	saw, err := runTask(tasks, p, readOnly)
+	saw, err := runTask(ns, tasks, p, readOnly)
 	if err != nil {
 		return Result{}, err
 	}
@@ -143,7 +163,7 @@ func use(f *os.File) (execErr, mapErr error) {
 }
 
 // greet answers each connection once it has sent something.
-func greet(l *net.TCPListener) {
+func greet(l net.Listener) {
 	for {
 		conn, err := l.Accept()
 		if err != nil {
@@ -157,16 +177,20 @@ func greet(l *net.TCPListener) {
 	}
 }
 
-func runTask(tasks *task.Registry, p plan, file *os.File) (saw findings, err error) {
+func runTask(ns *network.Namespace, tasks *task.Registry, p plan, file *os.File) (saw findings, err error) {
 	only := func(to netip.AddrPort) policy.PortRange { return policy.PortRange{First: to.Port(), Last: to.Port()} }
 	rules := policy.New("self-test")
 	rules.Spec.Egress.Allow = []policy.Rule{
 		{To: []policy.Destination{{Prefix: netip.PrefixFrom(loopback, 32), Ports: only(p.Allowed)}}},
 		{To: []policy.Destination{{Name: allowedName, Ports: only(p.Checked)}}, Private: true, Verify: policy.VerifyHTTP},
 	}
+	served, err := network.Open(fmt.Sprintf("/proc/self/fd/%d", ns.FD()))
+	if err != nil {
+		return saw, err
+	}
 	t, err := tasks.Start(task.Spec{
-		ID: taskID, Policy: rules, Owner: int32(os.Getpid()), Quiet: true,
-		DNS: resolvconf.Config{Servers: []netip.Addr{resolver}}, Resolved: map[string]netip.Addr{allowedName: loopback},
+		ID: taskID, Policy: rules, Owner: int32(os.Getpid()), Quiet: true, Confined: true,
+		DNS: resolvconf.Config{Servers: []netip.Addr{resolver}}, Origin: enforce.Origin{Resolved: map[string]netip.Addr{allowedName: loopback}, Namespace: served},
 	})
 	if err != nil {
 		return saw, err
@@ -190,7 +214,11 @@ func runTask(tasks *task.Registry, p plan, file *os.File) (saw findings, err err
 	child := exec.CommandContext(ctx, "/proc/self/exe", Command)
 	child.Stdin, child.ExtraFiles = bytes.NewReader(input), []*os.File{file}
 	child.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: dir.FD()}
-	output, err := child.Output()
+	var output []byte
+	err = ns.Do(func() (err error) {
+		output, err = child.Output()
+		return err
+	})
 	if err != nil {
 		if failure := (*exec.ExitError)(nil); errors.As(err, &failure) {
 			err = fmt.Errorf("%w: %s", err, failure.Stderr)

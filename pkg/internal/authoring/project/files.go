@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,7 +17,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/internal/authoring/risk"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
+	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 // Limits on what is read.
@@ -121,22 +122,12 @@ func (r *reader) readUpTo(path string, limit int64) file {
 	if failure := (*fs.PathError)(nil); errors.As(err, &failure) {
 		err = failure.Err
 	}
-	var problem *yamlfile.Problem
-	if f.text, problem = yamlfile.DecodeText([]byte(toUTF8(content))); problem != nil {
-		err = errors.New(problem.Message)
-	}
+	decoded, notText := text.Decode(content)
+	f.text, err = decoded, cmp.Or(err, notText)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 		r.draft.Flagf("%s is passed over: %v", f.name, err)
 	}
 	return f
-}
-
-// toUTF8 lets a file be in a legacy encoding, as no host is outside ASCII there. UTF-16 stays as it is.
-func toUTF8(content []byte) string {
-	if slices.Contains(content[:min(len(content), 4)], 0) {
-		return string(content)
-	}
-	return strings.ToValidUTF8(string(content), "?")
 }
 
 func (r *reader) read(path string) file {

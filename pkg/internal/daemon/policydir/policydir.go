@@ -12,11 +12,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/policy"
 )
+
+// ScanEvery is such that a change, which two scans must see, is in force within a second.
+const ScanEvery = 200 * time.Millisecond
 
 // A Dir is safe for concurrent use.
 type Dir struct {
@@ -26,10 +30,21 @@ type Dir struct {
 	// Changed gets each new good version, and Fault each bad one, once.
 	Changed func(*policy.Policy)
 	Fault   func(error)
+	// Gone gets the name of a policy that no file has any more.
+	Gone func(name string)
+
+	telling sync.Mutex        // held while Changed or Gone is called, so that no version overtakes a later one
+	known   map[string]*given // by name; guarded by telling
 
 	mu     sync.Mutex
 	files  map[string]*file
 	faults uint64
+}
+
+// A given is a policy that tasks may be following.
+type given struct {
+	inherited bool // no good version of it has been seen since the daemon started
+	missed    int  // scans that have not found it
 }
 
 type file struct {
@@ -37,10 +52,13 @@ type file struct {
 	settled string // the version that was last taken or refused
 	pending string // a later one, seen once
 	fault   error  // of the settled version
+	stamp   string // of the settled version, if that is good and the file has been still
 }
 
 // New returns a Dir that is empty until the first Scan.
-func New(path string) *Dir { return &Dir{path: path, files: map[string]*file{}} }
+func New(path string) *Dir {
+	return &Dir{path: path, files: map[string]*file{}, known: map[string]*given{}}
+}
 
 // Get returns a policy by name, or else the names that there are.
 func (d *Dir) Get(name string) (*policy.Policy, []string) {
@@ -87,9 +105,11 @@ func (d *Dir) Faults() uint64 {
 // row have seen it, since the first half of a file is often a valid policy.
 func (d *Dir) Scan(settle bool) error {
 	entries, err := os.ReadDir(d.path)
-	if err != nil {
+	if err != nil && (!settle || !errors.Is(err, os.ErrNotExist)) { // a folder that is gone has no files
 		return err
 	}
+	d.telling.Lock()
+	defer d.telling.Unlock()
 	var changed []*policy.Policy
 	d.mu.Lock()
 	present := map[string]bool{}
@@ -112,9 +132,48 @@ func (d *Dir) Scan(settle bool) error {
 	}
 	d.mu.Unlock()
 	for _, p := range changed {
+		d.known[p.Metadata.Name] = new(given)
 		d.Changed(p)
 	}
-	return nil
+	names := d.Names()
+	for name, g := range d.known {
+		if _, found := slices.BinarySearch(names, name); !found && !d.mayBeHidden(g) {
+			delete(d.known, name)
+			d.Gone(name)
+		}
+	}
+	return err
+}
+
+// mayBeHidden reports whether a policy that no file gives may yet be in one: in a
+// file that is changing, or in a bad one of which no good version has been seen.
+func (d *Dir) mayBeHidden(g *given) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g.missed++
+	for _, f := range d.files {
+		if g.missed == 1 && f.pending != f.settled || g.inherited && f.fault != nil && f.good == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Expect names a policy that tasks of an earlier daemon follow. Call it before the first Scan.
+func (d *Dir) Expect(name string) { d.known[name] = &given{inherited: true} }
+
+// CatchUp is for a policy that may have changed or gone before its new task was there to be told.
+func (d *Dir) CatchUp(used *policy.Policy) {
+	if latest, _ := d.Get(used.Metadata.Name); latest == used {
+		return
+	}
+	d.telling.Lock()
+	defer d.telling.Unlock()
+	if latest, _ := d.Get(used.Metadata.Name); latest != nil {
+		d.Changed(latest)
+	} else {
+		d.known[used.Metadata.Name] = new(given) // the next Scan sees to it
+	}
 }
 
 var errBeingWritten = errors.New("a program has it open for writing")
@@ -124,11 +183,19 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 		d.files[name] = new(file)
 	}
 	f, path := d.files[name], filepath.Join(d.path, name)
+	stamp := stampOf(path)
+	if stamp != "" && stamp == f.stamp {
+		f.pending = f.settled
+		return nil
+	}
 	content, info, err := d.read(path)
 	var policies []*policy.Policy
 	version := fmt.Sprint(sha256.Sum256(content), isRoots(info), err)
 	seenBefore := f.pending == version
-	if f.pending = version; version == f.settled || settle && !seenBefore {
+	if f.pending, f.stamp = version, ""; version == f.settled && f.fault == nil {
+		f.stamp = stamp
+	}
+	if version == f.settled || settle && !seenBefore {
 		return nil
 	}
 	f.settled = version
@@ -144,6 +211,16 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	}
 	f.good = policies
 	return policies
+}
+
+// stampOf changes with a file, so that one which has not need not be read. It is empty
+// for one that changed a moment ago, as a second change may then leave its times the same.
+func stampOf(path string) string {
+	var s unix.Stat_t
+	if unix.Stat(path, &s) != nil || time.Since(time.Unix(s.Ctim.Unix())).Abs() < 3*time.Second {
+		return ""
+	}
+	return fmt.Sprint(s.Dev, s.Ino, s.Size, s.Ctim, s.Mtim)
 }
 
 // clash refuses a policy whose name another file already gives.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/policy"
+	"github.com/seamwall/seamwall/tests/where"
 )
 
 const secret, seed = "sk-hunter2-hunter3", "seed"
@@ -175,9 +176,7 @@ func TestWhatIsHeldBackSaysNothingOfTheSecret(t *testing.T) {
 }
 
 func TestSecretsAreReadAsSavedAndOnlyFromRoot(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Fatal("this needs root; run it through make, which calls sudo")
-	}
+	where.Root(t)
 	write := func(content string) func(string) error {
 		return func(file string) error { return os.WriteFile(file, []byte(content), 0o600) }
 	}

@@ -34,6 +34,9 @@ func IsSigned(e *event.Event) bool {
 
 // Checkpoint signs what is unsigned, and returns once that is on the disk.
 func (l *Log) Checkpoint() (seq uint64, err error) {
+	if !l.Sync(patience) && l.queue.left() <= 0 {
+		return 0, fmt.Errorf("sign the event log: %w", errStalled)
+	}
 	l.signing.Lock()
 	defer l.signing.Unlock()
 	signed, files, full, err := l.writeCheckpoint()
@@ -52,7 +55,8 @@ func (l *Log) Checkpoint() (seq uint64, err error) {
 		err = l.saveHead()
 	}
 	seq = l.head.Signed.Seq
-	if l.mu.Unlock(); fresh && err == nil {
+	l.unlock()
+	if fresh && err == nil {
 		err = syncFile(l.opts.Layout.LogHead())
 	}
 	return seq, err
@@ -64,7 +68,7 @@ func (l *Log) writeCheckpoint() (signed Link, files []*os.File, full int, err er
 		err = l.makeKey()
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	if l.catchUp(); err == nil && !l.unsigned.IsZero() {
 		e := event.Event{Kind: event.KindCheckpoint, Reason: event.ReasonSigned, Count: 1, Checkpoint: &event.Checkpoint{First: l.head.First}}
 		if err = l.write(&e, l.key); err == nil {

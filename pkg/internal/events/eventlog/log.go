@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -42,12 +43,15 @@ type Options struct {
 
 // A Log appends events. It is safe for concurrent use.
 type Log struct {
-	opts Options
+	opts    Options
+	queue   queue
+	shown   atomic.Pointer[Stats]
+	changed atomic.Pointer[chan struct{}]
 
 	signing sync.Mutex // held, before mu, while a checkpoint is made
 	key     ed25519.PrivateKey
 
-	mu       sync.Mutex
+	mu       sync.Mutex // held across the disk, so only the writer and checkpoints take it
 	head     Head
 	headFile *os.File
 	active   *activeSegment // nil until the next write makes one
@@ -55,7 +59,6 @@ type Log struct {
 	unsigned time.Time      // when the oldest event past the last checkpoint was written
 	altered  string         // what is wrong with the files, until that is logged
 	stats    Stats
-	changed  chan struct{} // closed at the next append
 }
 
 type activeSegment struct {
@@ -80,27 +83,29 @@ func Hash(line []byte) string {
 	return "sha256:" + hex.EncodeToString(sum[:])
 }
 
-// Stats returns the log's counts.
+// Stats returns the log's counts. It does not wait for the disk.
 func (l *Log) Stats() Stats {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.stats.Seq = l.head.Last.Seq
-	return l.stats
+	stats := *l.shown.Load()
+	if l.queue.left() <= 0 {
+		stats.Fault = errStalled
+	}
+	return stats
 }
 
-// Changed returns a channel that is closed at the next append.
-func (l *Log) Changed() <-chan struct{} {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.changed
+// unlock shows what has changed under mu, and releases it.
+func (l *Log) unlock() {
+	stats := l.stats
+	stats.Seq = l.head.Last.Seq
+	if before := l.shown.Swap(&stats); before == nil || before.Seq != stats.Seq {
+		if changed := l.changed.Swap(new(make(chan struct{}))); changed != nil {
+			close(*changed)
+		}
+	}
+	l.mu.Unlock()
 }
 
-// Append numbers and writes an event, and returns its Seq. What cannot be
-// written is counted, and the count is logged once writing works again.
-func (l *Log) Append(e event.Event) uint64 {
-	l.observe(&e)
-	return l.appendSeen(e)
-}
+// Changed returns a channel that is closed once another event has been written.
+func (l *Log) Changed() <-chan struct{} { return *l.changed.Load() }
 
 func (l *Log) observe(e *event.Event) {
 	if l.opts.Observe != nil {
@@ -108,11 +113,11 @@ func (l *Log) observe(e *event.Event) {
 	}
 }
 
-func (l *Log) appendSeen(e event.Event) uint64 {
+func (l *Log) writeEvent(e *event.Event) (seq uint64) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	l.catchUp()
-	err, count := l.write(&e, nil), cmp.Or(e.Count, 1)
+	err, count := l.write(e, nil), cmp.Or(e.Count, 1)
 	if e.Reason == event.ReasonUndelivered { // what a sink has missed is still in the log
 		count = 1
 	}
@@ -159,7 +164,8 @@ func (l *Log) write(e *event.Event, key ed25519.PrivateKey) (err error) {
 		l.stats.Fault = err
 	}()
 	e.Version, e.Seq, e.Prev, e.Node = event.Version, l.head.Last.Seq+1, l.head.Last.Hash, l.opts.Node
-	if e.Time = time.Now().UTC().Truncate(time.Millisecond); key != nil {
+	e.Time = cmp.Or(e.Time, time.Now()).UTC().Truncate(time.Millisecond)
+	if key != nil {
 		sign(e, key)
 	}
 	line, err := json.Marshal(e)
@@ -183,8 +189,6 @@ func (l *Log) write(e *event.Event, key ed25519.PrivateKey) (err error) {
 		l.unsigned = time.Now()
 	}
 	_ = l.saveHead() // one that lags is no fault
-	close(l.changed)
-	l.changed = make(chan struct{})
 	return nil
 }
 
@@ -204,7 +208,7 @@ func (l *Log) openSegment(path string, began time.Time) error {
 	return nil
 }
 
-// rotate leaves the sync to the next checkpoint, as tasks' lookups wait for mu.
+// rotate leaves the sync to the next checkpoint, so that the queue does not wait for it.
 func (l *Log) rotate() {
 	if l.active != nil {
 		l.full, l.active = append(l.full, l.active.File), nil
@@ -213,11 +217,14 @@ func (l *Log) rotate() {
 
 // Close signs, syncs and closes the log. What it cannot sign, the next to open it does.
 func (l *Log) Close() (err error) {
+	if err := l.settle(); err != nil {
+		return fmt.Errorf("close the event log: %w", err)
+	}
 	if _, err := l.Checkpoint(); err != nil {
 		slog.Warn("the end of the event log is not signed", "error", err)
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	l.rotate()
 	for _, f := range l.full {
 		err = errors.Join(err, f.Close())

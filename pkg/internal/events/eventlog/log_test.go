@@ -91,11 +91,11 @@ func TestChainCrossesSegmentsAndRestarts(t *testing.T) {
 func TestTornLineIsDroppedAndCounted(t *testing.T) {
 	for _, torn := range []string{segmentName(1), segmentName(2)} {
 		dir := t.TempDir()
-		open(t, dir).Append(started)
+		open(t, dir).Append(started)()
 		f, _ := os.OpenFile(filepath.Join(placesIn(dir).Events(), torn), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 		fmt.Fprint(f, `{"version":1,"seq":2,"pr`)
 		_ = f.Close()
-		open(t, dir).Append(started)
+		open(t, dir).Append(started)()
 		if events := readChain(t, dir); reasons(t, dir) != "1:started 2:log-unwritable 3:crashed 4:started" || events[1].Count != 1 {
 			t.Errorf("got %s", reasons(t, dir))
 		}
@@ -116,7 +116,7 @@ func TestDamageIsLoggedAndNeverMended(t *testing.T) {
 		for _, running := range []bool{false, true} {
 			dir := t.TempDir()
 			l, path := open(t, dir), filepath.Join(placesIn(dir).Events(), segmentName(1))
-			l.Append(started)
+			l.Append(started)()
 			if _, err := l.Checkpoint(); !running {
 				must(t, err, l.Close())
 			}
@@ -125,7 +125,7 @@ func TestDamageIsLoggedAndNeverMended(t *testing.T) {
 			if !running {
 				l = open(t, dir)
 			}
-			if l.Append(started); reasons(t, dir) != c.want+" 4:started" {
+			if l.Append(started)(); reasons(t, dir) != c.want+" 4:started" {
 				t.Errorf("%s, running %v: got %s", name, running, reasons(t, dir))
 			}
 		}
@@ -135,10 +135,10 @@ func TestDamageIsLoggedAndNeverMended(t *testing.T) {
 func TestLossOfPowerIsNotTakenForACut(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
-	l.Append(started)
+	l.Append(started)()
 	_, err := l.Checkpoint()
 	size := l.active.size
-	l.Append(started)
+	l.Append(started)()
 	l.head.Boot = "an earlier boot"
 	must(t, err, l.saveHead(), l.active.Truncate(size))
 	if open(t, dir); len(readChain(t, dir)) != 3 || reasons(t, dir) != "1:started 2:signed 3:crashed" {
@@ -149,10 +149,10 @@ func TestLossOfPowerIsNotTakenForACut(t *testing.T) {
 func TestUnwritableEventsAreCountedAcrossACrash(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
-	l.Append(started)
+	l.Append(started)()
 	l.active.File, _ = os.Open(l.active.Name())
-	l.Append(event.Event{Count: 3})
-	l.Append(event.Event{Count: 4})
+	l.Append(event.Event{Count: 3})()
+	l.Append(event.Event{Count: 4})()
 	if stats := l.Stats(); stats.Lost != 7 || stats.Fault == nil {
 		t.Errorf("got %+v", stats)
 	}
@@ -169,16 +169,17 @@ func TestKeepSignsAndExpires(t *testing.T) {
 		l := openWith(t, dir, Limits{SegmentSize: 4 << 10, MaxSize: 32 << 10, SignEvery: time.Minute})
 		l.KeepRevision(used.Digest(), used)
 		l.KeepRevision(unused.Digest(), unused)
+		l.Sync(patience)
 		for _, p := range []*policy.Policy{used, unused} {
 			must(t, os.Chtimes(filepath.Join(places.Revisions(), RevisionName(p.Digest())), time.Time{}, time.Unix(1, 0)))
 		}
 		go l.Keep(t.Context(), func() []string { return []string{used.Digest()} })
-		l.Append(started)
+		l.Append(started)()
 		if time.Sleep(time.Hour); reasons(t, dir) != "1:started 2:signed" {
 			t.Errorf("an idle log has %s", reasons(t, dir))
 		}
 		for range 1000 {
-			l.Append(started)
+			l.Append(started)()
 			time.Sleep(100 * time.Millisecond)
 		}
 		time.Sleep(2 * time.Minute)
@@ -198,7 +199,7 @@ func TestOldSegmentsExpire(t *testing.T) {
 	dir := t.TempDir()
 	l := openWith(t, dir, Limits{SegmentSize: 1, MaxSize: 1 << 30, MaxAge: time.Hour})
 	for range 3 {
-		l.Append(started)
+		l.Append(started)()
 	}
 	must(t, os.Chtimes(filepath.Join(placesIn(dir).Events(), segmentName(1)), time.Time{}, time.Now().Add(-61*time.Minute)))
 	if must(t, l.prune(func() []string { return nil })); reasons(t, dir) != "2:started 3:started 4:signed" {

@@ -16,7 +16,7 @@ import (
 // lost. Any other damage is logged and left as it is, for `log verify` to find.
 func Open(opts Options) (*Log, error) {
 	opts.Limits = cmp.Or(opts.Limits, DefaultLimits)
-	l := &Log{opts: opts, changed: make(chan struct{})}
+	l := &Log{opts: opts}
 	var err error
 	if l.key, err = LoadKey(opts.Layout); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
@@ -33,9 +33,12 @@ func Open(opts Options) (*Log, error) {
 	}
 	l.stats.Began = l.head.Last.Seq
 	_ = l.makeKey() // on a full disk, each checkpoint tries again
+	l.mu.Lock()
 	l.catchUp()
+	l.unlock()
 	if crashed {
 		l.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonCrashed, Count: 1})
+		l.Sync(patience)
 	}
 	return l, nil
 }

@@ -24,12 +24,19 @@ func RevisionName(digest string) string { return strings.TrimPrefix(digest, "sha
 // KeepRevision stores a policy that events name. Call it as the policy comes
 // into force and as it leaves, so that it outlasts those events.
 func (l *Log) KeepRevision(digest string, p *policy.Policy) {
+	l.enqueue(roomForOwn, 0, func() uint64 {
+		l.writeRevision(digest, p)
+		return 0
+	})
+}
+
+func (l *Log) writeRevision(digest string, p *policy.Policy) {
 	dir := l.opts.Layout.Revisions()
 	path, now := filepath.Join(dir, RevisionName(digest)), time.Now()
 	if info, err := os.Stat(path); err == nil && info.Size() > 0 && os.Chtimes(path, now, now) == nil {
 		return
 	}
-	// Not synced, as a task waits for it. The digest tells a whole file, and the next call mends an empty one.
+	// Not synced, as events wait behind it. The digest tells a whole file, and the next call mends an empty one.
 	content, _ := json.Marshal(p) // as in Digest
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(path, content, 0o600)); err != nil {
 		slog.Warn("a policy is not kept for export", "error", errors.Join(err, os.Truncate(path, 0)))

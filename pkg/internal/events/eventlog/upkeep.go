@@ -39,7 +39,7 @@ func (l *Log) Keep(ctx context.Context, inUse func() []string) {
 
 func (l *Log) due() (sign, rotated bool) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	l.catchUp()
 	// A segment expires whole, so under MaxAge none spans more than a day.
 	if age := l.opts.Limits.MaxAge; age > 0 && l.active != nil && l.active.size > 0 && time.Since(l.active.began) >= min(age, 24*time.Hour) {
@@ -74,7 +74,7 @@ func (l *Log) prune(inUse func() []string) error {
 	if l.stats.Size = total; expired > 0 {
 		l.head.First, l.unsigned = max(l.head.First, segments[expired].First), cmp.Or(l.unsigned, time.Now())
 	}
-	l.mu.Unlock()
+	l.unlock()
 	if expired == 0 {
 		return nil
 	}

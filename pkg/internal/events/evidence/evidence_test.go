@@ -60,7 +60,7 @@ func write(t *testing.T, l layout.Layout, events []event.Event) {
 		must(t, err)
 		log.KeepRevision(build.Digest(), build)
 		for i, e := range events {
-			if log.Append(e); i%5 == 4 {
+			if log.Append(e)(); i%5 == 4 {
 				_, err := log.Checkpoint()
 				must(t, err)
 			}

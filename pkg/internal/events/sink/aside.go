@@ -13,7 +13,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 )
 
-const maxAside = 1024
+const maxAside, maxSpills = 1024, 1024
 
 // A held event is retried apart from the queue.
 type held struct {
@@ -34,36 +34,35 @@ func (f *feed) setAside(p parcel, wait time.Duration) {
 	f.aside = append(f.aside, &held{p, time.Now().Add(wait), newBackOff(maxHoldOff)})
 }
 
-// passOver lets the queue go on past what was refused. A receiver that refuses everything, as with
-// a wrong secret, loses nothing by it. Only one that takes some events can make a second run.
+// passOver lets the queue go on past what was refused, and loses none of it. Once there
+// are too many spills the last grows, and so what was taken within it is sent again.
 func (f *feed) passOver(parcels []parcel) {
 	last := parcels[len(parcels)-1].Seq
 	switch {
-	case f.spilling && !f.spill.isEmpty():
-		f.spill.Last = last
+	case f.spilling && len(f.spills) > 0, len(f.spills) == maxSpills:
+		f.spills[len(f.spills)-1].Last = last
 	case len(f.aside)+len(parcels) <= maxAside:
 		for _, p := range parcels {
 			f.setAside(p, time.Second)
 		}
-	case f.spill.isEmpty():
-		f.spill, f.spilling = spill{parcels[0].Seq - 1, last}, true
 	default:
-		f.dropParcels(parcels, uint64(len(parcels)), "its receiver refused them, and too many were set aside")
+		f.spills, f.spilling = append(f.spills, spill{parcels[0].Seq - 1, last}), true
 	}
 	f.queue = f.queue[len(parcels):]
 }
 
-// takeUpSpill reads it from the log again, as far as there is room.
+// takeUpSpill reads the first from the log again, as far as there is room.
 func (f *feed) takeUpSpill() error {
-	if f.spill.isEmpty() || len(f.aside) > maxAside/2 {
+	if len(f.spills) == 0 || len(f.aside) > maxAside/2 {
 		return nil
 	}
 	var missed uint64
-	err := eventlog.NewReader(f.dir, event.Filter{After: f.spill.After}).Read(0, func(e *event.Event, line []byte) error {
-		if e.Seq > f.spill.Last || len(f.aside) == maxAside {
+	first := &f.spills[0]
+	err := eventlog.NewReader(f.dir, event.Filter{After: first.After}).Read(0, func(e *event.Event, line []byte) error {
+		if e.Seq > first.Last || len(f.aside) == maxAside {
 			return errEnough
 		}
-		if missed, f.spill.After = missed+e.Seq-f.spill.After-1, e.Seq; f.config.wants(e) {
+		if missed, first.After = missed+e.Seq-first.After-1, e.Seq; f.config.wants(e) {
 			f.setAside(parcel{e, bytes.Clone(line[:len(line)-1])}, 0)
 		}
 		return nil
@@ -72,7 +71,7 @@ func (f *feed) takeUpSpill() error {
 		err = nil
 	}
 	if err == nil && len(f.aside) < maxAside {
-		missed, f.spill = missed+f.spill.Last-f.spill.After, spill{}
+		missed, f.spills = missed+first.Last-first.After, f.spills[1:]
 	}
 	f.drop(missed, "they were no longer in the log")
 	return err
@@ -100,7 +99,7 @@ func (r *round) retryAside(ctx context.Context) time.Duration {
 		default:
 			h.due, r.quiet = time.Now().Add(h.pace.NextBackOff()), time.Now().Add(r.failed(err))
 		}
-		if len(r.aside) == 0 && r.spill.isEmpty() {
+		if len(r.aside)+len(r.spills) == 0 {
 			r.refused = nil
 		}
 	}
@@ -108,7 +107,7 @@ func (r *round) retryAside(ctx context.Context) time.Duration {
 	for _, h := range r.aside {
 		next = min(next, time.Until(h.due))
 	}
-	if !r.spill.isEmpty() && len(r.aside) <= maxAside/2 {
+	if len(r.spills) > 0 && len(r.aside) <= maxAside/2 {
 		next = 0
 	}
 	return max(next, time.Until(r.quiet))

@@ -18,11 +18,12 @@ import (
 // maxQueued is how many events a sink holds in memory, beside those set aside.
 const maxQueued = 256
 
-// A cursor is what is stored of a sink: it is owed the events past After, those in Aside, and those of Spill.
+// A cursor is what is stored of a sink: it is owed the events past After, those in Aside, and those of Spill and Later.
 type cursor struct {
 	After uint64   `json:"after"`
 	Aside []uint64 `json:"aside,omitempty"`
 	Spill spill    `json:"spill,omitzero"`
+	Later []spill  `json:"later,omitempty"`
 }
 
 // Stats describe a sink since the daemon started.
@@ -45,11 +46,11 @@ type feed struct {
 	stored  cursor
 	owed    []uint64 // what an earlier daemon had set aside, until it is read again
 
-	read  uint64 // the last Seq
-	queue []parcel
-	aside []*held
-	spill spill
-	// spilling says that no event since the spill's last has been taken, so that it can grow.
+	read   uint64 // the last Seq
+	queue  []parcel
+	aside  []*held
+	spills []spill
+	// spilling says that no event since the last spill has been taken, so that it can grow.
 	spilling bool
 	refused  error // why the last event was set aside, or rejected
 
@@ -67,9 +68,14 @@ func newFeed(c Config, log *eventlog.Log, dir string, cursors store.Table[cursor
 		at.After = segments[0].First - 1
 	}
 	at.Aside = slices.DeleteFunc(at.Aside, func(seq uint64) bool { return seq > at.After })
-	at.Spill.Last = min(at.Spill.Last, at.After)
+	var spills []spill
+	for _, s := range append([]spill{at.Spill}, at.Later...) {
+		if s.Last = min(s.Last, at.After); !s.isEmpty() {
+			spills = append(spills, s)
+		}
+	}
 	cursors.Put(c.Name, at)
-	f := &feed{config: c, log: log, dir: dir, spill: at.Spill, cursors: cursors, stored: at, owed: at.Aside, read: at.After, stats: Stats{Name: c.Name}}
+	f := &feed{config: c, log: log, dir: dir, spills: spills, cursors: cursors, stored: at, owed: at.Aside, read: at.After, stats: Stats{Name: c.Name}}
 	if len(f.owed) > 0 {
 		at.After = slices.Min(f.owed) - 1
 	}
@@ -147,7 +153,10 @@ func (f *feed) dropParcels(parcels []parcel, count uint64, why string) {
 
 // publish has the cursor stored, and the counts shown.
 func (f *feed) publish() {
-	at, stats := cursor{After: f.read, Aside: slices.Clone(f.owed), Spill: f.spill}, f.stats
+	at, stats := cursor{After: f.read, Aside: slices.Clone(f.owed)}, f.stats
+	if len(f.spills) > 0 {
+		at.Spill, at.Later = f.spills[0], slices.Clone(f.spills[1:])
+	}
 	stats.Fault = cmp.Or(stats.Fault, f.refused)
 	if len(f.queue) > 0 {
 		at.After, stats.Oldest = f.queue[0].Seq-1, f.queue[0].Time
@@ -155,7 +164,7 @@ func (f *feed) publish() {
 	for _, h := range slices.Backward(f.aside) {
 		at.Aside, stats.Oldest = append(at.Aside, h.Seq), h.Time
 	}
-	if f.shown.Store(&stats); at.After != f.stored.After || at.Spill != f.stored.Spill || !slices.Equal(at.Aside, f.stored.Aside) {
+	if f.shown.Store(&stats); at.After != f.stored.After || at.Spill != f.stored.Spill || !slices.Equal(at.Later, f.stored.Later) || !slices.Equal(at.Aside, f.stored.Aside) {
 		f.stored = at
 		f.cursors.Put(f.config.Name, at)
 	}

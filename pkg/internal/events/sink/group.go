@@ -44,17 +44,7 @@ func (g *Group) start(s *store.Store) {
 	if len(g.rounds) == 0 {
 		return
 	}
-	// What cannot be stored stays pending, and at worst is delivered again.
-	_ = s.Flush()
-	g.work.Go(func() {
-		for closing.Err() == nil {
-			select {
-			case <-closing.Done():
-			case <-time.After(time.Second):
-				_ = s.Flush()
-			}
-		}
-	})
+	_ = s.Sync(time.Second) // a new sink's cursor; what cannot be stored is at worst delivered again
 	for _, r := range g.rounds {
 		g.work.Go(func() { r.run(running, closing) })
 	}

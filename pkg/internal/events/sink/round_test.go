@@ -246,13 +246,28 @@ func TestAFloodOfRefusedEventsHoldsUpNoOther(t *testing.T) {
 		}}
 		n := start(t, dir, r)
 		n.emit(append(slices.Repeat([]string{"hostile"}, maxAside+10), "a", "hostile", "b")...)
-		if r.want(t, "a", "b"); n.Stats()[0].Dropped != 1 || n.Stats()[0].Fault == nil {
+		if r.want(t, "a", "b"); n.Stats()[0].Dropped != 0 || n.Stats()[0].Fault == nil {
 			t.Errorf("got %+v", n.Stats())
 		}
 		n.stop(t)
 		r.set(always(nil))
 		defer start(t, dir, r).stop(t)
-		r.want(t, append([]string{"a", "b"}, slices.Repeat([]string{"hostile"}, maxAside+10)...)...)
+		r.want(t, append([]string{"a", "b"}, slices.Repeat([]string{"hostile"}, maxAside+11)...)...)
+	})
+}
+
+func TestAWrongSecretLosesNothingAcrossRestarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, r, each := t.TempDir(), &receiver{answer: always(&refusal{status: http.StatusForbidden})}, slices.Repeat([]string{"a"}, maxAside+10)
+		for range 3 {
+			n := start(t, dir, r)
+			n.emit(each...)
+			r.want(t)
+			n.stop(t)
+		}
+		r.set(always(nil))
+		defer start(t, dir, r).stop(t)
+		r.want(t, slices.Repeat(each, 3)...)
 	})
 }
 

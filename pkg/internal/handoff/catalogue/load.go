@@ -1,18 +1,17 @@
 package catalogue
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 	"github.com/seamwall/seamwall/policies"
 )
 
@@ -89,7 +88,11 @@ func Load(site ...Source) (*Catalogue, error) {
 	}
 	var documents []document
 	for _, source := range append(sources, site...) {
-		decoder := yaml.NewDecoder(bytes.NewReader(clean(source.Content)))
+		content, problem := yamlfile.DecodeText(source.Content)
+		if problem != nil {
+			return nil, fmt.Errorf("%s: %s", source.Name, problem.Message)
+		}
+		decoder := yaml.NewDecoder(strings.NewReader(content))
 		for decoder.KnownFields(true); ; {
 			d := document{source: source.Name}
 			if err := decoder.Decode(&d); errors.Is(err, io.EOF) {
@@ -114,14 +117,6 @@ func Load(site ...Source) (*Catalogue, error) {
 	}
 	b.numberKinds()
 	return b.Catalogue, nil
-}
-
-// clean turns the no-break spaces of pasted text into spaces.
-func clean(content []byte) []byte {
-	if !utf8.Valid(content) { // the library reads UTF-16 by itself
-		return content
-	}
-	return bytes.ReplaceAll(content, []byte("\u00a0"), []byte(" "))
 }
 
 func explain(err error) string {

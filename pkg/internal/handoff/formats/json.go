@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
 )
@@ -35,7 +36,10 @@ func hasOddLineEnd(root *hujson.Value) bool {
 
 // readJSON takes comments and trailing commas. A file with no value is an empty object.
 func readJSON(content []byte) (hujson.Value, error) {
-	text := strings.ToValidUTF8(strings.TrimPrefix(string(content), "\ufeff"), "\ufffd")
+	if !utf8.Valid(content) { // each program makes something else of such bytes
+		return hujson.Value{}, errors.New("it is not valid UTF-8")
+	}
+	text := strings.TrimPrefix(string(content), "\ufeff")
 	if strings.Count(text, "[")+strings.Count(text, "{") > maxValues { // which bounds the parser's depth
 		return hujson.Value{}, errTooMany
 	}

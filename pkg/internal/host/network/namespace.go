@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,6 +36,31 @@ func Open(path string) (*Namespace, error) {
 		return nil, errors.Join(fmt.Errorf("%s is not a network namespace", path), file.Close())
 	}
 	return &Namespace{file, stat.Ino}, nil
+}
+
+// New makes a namespace that has only a loopback, which is up.
+func New() (ns *Namespace, err error) {
+	home, err := Home()
+	if err != nil {
+		return nil, err
+	}
+	made := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := unix.Unshare(unix.CLONE_NEWNET)
+		if err == nil {
+			err = netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
+		}
+		if err == nil {
+			ns, err = Open("/proc/thread-self/ns/net")
+		}
+		if unix.Setns(home.FD(), unix.CLONE_NEWNET) == nil { // or else the thread ends
+			runtime.UnlockOSThread()
+		}
+		made <- err
+	}()
+	err = <-made
+	return ns, err
 }
 
 func pathOf(pid int32) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }

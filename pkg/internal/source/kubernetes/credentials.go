@@ -11,7 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes/api"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -37,7 +37,7 @@ func (j *job) access() *client.Gateway {
 
 // addCredentials returns the variables for a container of an enforced pod, or nil.
 func (s *Source) addCredentials(p *nri.PodSandbox, c *nri.Container) *nri.ContainerAdjustment {
-	record := s.taskOf(func(pod *store.Pod) bool { return pod.Sandbox == p.GetId() })
+	record := s.taskOf(func(pod *state.Pod) bool { return pod.Sandbox == p.GetId() })
 	if record == nil || len(record.Policy.Spec.Credentials) == 0 || c.GetName() == api.GateContainer {
 		return nil
 	}

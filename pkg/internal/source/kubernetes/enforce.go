@@ -13,8 +13,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
-	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/task/survey"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -58,7 +58,6 @@ func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
 		s.status.keepOnly(exists)
 		s.policies.keepOnly(s.cluster.policies.all())
 	}
-	_ = s.Store.Flush() // what cannot be stored stays pending
 }
 
 // mustWait reports whether a pod may not run before it is enforced. It waits for nothing itself, and so answers while other pods are being attached.
@@ -75,7 +74,7 @@ func (s *Source) mustWait(uid string) (must, known bool) {
 }
 
 // taskOf returns the newest task that matches, or nil.
-func (s *Source) taskOf(matches func(*store.Pod) bool) (newest *store.Task) {
+func (s *Source) taskOf(matches func(*state.Pod) bool) (newest *state.Task) {
 	for _, record := range s.Tasks.Records() {
 		if record.Pod != nil && matches(record.Pod) && (newest == nil || record.Key > newest.Key) {
 			newest = record
@@ -86,7 +85,7 @@ func (s *Source) taskOf(matches func(*store.Pod) bool) (newest *store.Task) {
 
 // enforce returns nil if the sandbox's workload may run.
 func (s *Source) enforce(ctx context.Context, b *sandbox) error {
-	current := s.taskOf(func(p *store.Pod) bool { return p.UID == b.uid })
+	current := s.taskOf(func(p *state.Pod) bool { return p.UID == b.uid })
 	p, namespace, node, err := s.cluster.find(b.uid)
 	var owner lineage
 	if err == nil {
@@ -125,7 +124,7 @@ func (s *Source) enforce(ctx context.Context, b *sandbox) error {
 }
 
 // leave is for a pod that is no sandbox.
-func (s *Source) leave(ctx context.Context, b *sandbox, p *pod, current *store.Task) error {
+func (s *Source) leave(ctx context.Context, b *sandbox, p *pod, current *state.Task) error {
 	if current != nil && current.State == "" {
 		s.notes.tell(p, "Released", "No policy selects this pod any more, so it is not enforced")
 		_, err := s.Tasks.Detach(current.ID, client.Detachment{Release: true}, s.actor)
@@ -149,7 +148,7 @@ type job struct {
 	*sandbox
 	pod     *pod
 	owner   lineage
-	current *store.Task // its pod's newest
+	current *state.Task // its pod's newest
 }
 
 var errExpired = errors.New("its TTL has passed (delete the pod)")
@@ -227,7 +226,7 @@ func (j *job) announce(t *client.Task) {
 
 // fallBack keeps a pod that runs from being free, or from keeping another policy's rules. It reports whether the pod has a task.
 func (j *job) fallBack(wanted *policy.Policy) bool {
-	j.current = j.taskOf(func(p *store.Pod) bool { return p.UID == j.uid })
+	j.current = j.taskOf(func(p *state.Pod) bool { return p.UID == j.uid })
 	if j.continues() && j.current.Policy.Metadata.Name == wanted.Metadata.Name {
 		return true
 	}
@@ -258,7 +257,7 @@ func (j *job) spec(p *policy.Policy) (task.AttachSpec, error) {
 		ID:    fmt.Sprintf("%.121s.%.6s", j.pod.Namespace+"."+cmp.Or(j.owner.claim, j.pod.Name), cmp.Or(j.owner.claimUID, j.uid)),
 		Actor: j.actor, DNS: dns,
 		Pod: &task.PodSpec{
-			Pod:    store.Pod{UID: j.uid, Sandbox: j.id, Claim: j.owner.claimUID},
+			Pod:    state.Pod{UID: j.uid, Sandbox: j.id, Claim: j.owner.claimUID},
 			Survey: survey.Pod{Lenient: j.ran || p.Spec.Mode == policy.Audit, CgroupOnly: j.CgroupOnly},
 		},
 		AttachSpec: client.AttachSpec{

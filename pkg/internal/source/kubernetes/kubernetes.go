@@ -13,11 +13,12 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // Tasks is what the source needs of a task.Registry.
 type Tasks interface {
-	Records() []*store.Task
+	Records() []*state.Task
 	Attach(task.AttachSpec) (*client.Task, error)
 	Retire(id, why string) error
 	Detach(id string, how client.Detachment, actor *event.Actor) (*client.Task, error)
@@ -31,7 +32,7 @@ type Options struct {
 	BootID string
 	Tasks  Tasks
 	Store  *store.Store
-	Log    func(event.Event) uint64
+	Log    func(event.Event)
 }
 
 // A Source follows one node's pods.

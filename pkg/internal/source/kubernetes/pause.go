@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"time"
 
 	failures "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes/api"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -53,7 +53,6 @@ func (s *Source) followPauses(ctx context.Context) {
 				retry = time.After(retryEvery)
 			}
 		}
-		_ = s.Store.Flush() // what cannot be stored stays pending
 		select {
 		case <-ctx.Done():
 			return
@@ -129,7 +128,7 @@ func explain(err error) error {
 	case failures.IsNotFound(err):
 		return fmt.Errorf("the cluster has no %s resource (is Seamwall's chart installed there?)", api.PauseKind)
 	case failures.IsInvalid(err) || failures.IsForbidden(err):
-		return &client.Error{Status: http.StatusConflict, Message: err.Error()}
+		return fault.Conflict.Of(err)
 	}
 	return err
 }

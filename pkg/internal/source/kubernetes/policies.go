@@ -42,7 +42,7 @@ type goodSpec struct {
 type policies struct {
 	lastGood store.Table[goodSpec]
 	exempt   []string
-	log      func(event.Event) uint64
+	log      func(event.Event)
 	// latest has the last version of each by its UID, as a change of status needs no parsing.
 	latest sync.Map
 }

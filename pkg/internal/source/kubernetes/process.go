@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/process"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
-	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 
 var errStopped = errors.New("its sandbox has stopped")
@@ -24,7 +24,7 @@ var errStopped = errors.New("its sandbox has stopped")
 // cgroupOf returns the one that the kubelet made for a pod, under either of its drivers.
 func cgroupOf(b *sandbox) (string, error) {
 	own, err := cgroup.Of(b.pid)
-	if _, dead := task.BirthOf(b.pid); errors.Is(dead, os.ErrNotExist) {
+	if _, dead := process.BirthOf(b.pid); errors.Is(dead, os.ErrNotExist) {
 		return "", errStopped
 	} else if err != nil {
 		return "", err
@@ -45,7 +45,7 @@ func isFresh(b *sandbox) bool {
 }
 
 func beganAt(pid int32) (time.Time, error) {
-	birth, err := task.BirthOf(pid)
+	birth, err := process.BirthOf(pid)
 	ticks, bad := strconv.ParseInt(birth, 10, 64)
 	const tick = 10 * time.Millisecond // on every architecture that Seamwall builds for
 	var uptime unix.Timespec

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -18,6 +17,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -134,10 +134,6 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 		return StatusFailed, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
 	}
 	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.launch.User.UID), locate("/", p.launch.User.Home), p.writable, p.sandbox != nil
-	if daemon, err := c.Status(ctx); err == nil && !slices.ContainsFunc(daemon.Features, func(f client.Feature) bool { return f.Name == client.FeatureSockets }) {
-		spec.UID, spec.Home, spec.Writable, spec.Confined = 0, "", nil, false // which it would refuse
-		p.notes = append(p.notes, fmt.Sprintf("the daemon is from an earlier release, and guards neither configs nor sockets (kill process %d, and the next run starts this one)", daemon.PID))
-	}
 	task, err := c.StartTask(ctx, spec)
 	if err != nil {
 		return StatusFailed, err
@@ -179,9 +175,8 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	}
 
 	ended, endErr := c.EndTask(ctx, task.ID)
-	var refusal *client.Error
-	quarantined := errors.As(endErr, &refusal) && refusal.Status == http.StatusConflict
-	if refusal != nil && refusal.Status == http.StatusNotFound {
+	quarantined := errors.Is(endErr, fault.Conflict)
+	if errors.Is(endErr, fault.NotFound) {
 		ended, endErr = task, nil // the daemon ended it first
 	}
 	if endErr == nil && (ended == task || ended.Seq > task.Seq) {

@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -24,7 +25,7 @@ func (s *survey) addCgroups() error {
 			err = s.addCgroup(resolved)
 		}
 		if err != nil {
-			return refusal("cgroup %.300q cannot be attached: %v", typed, err)
+			return fault.Conflict.Errorf("cgroup %.300q cannot be attached: %v", typed, err)
 		}
 	}
 	if s.PID == 0 {
@@ -32,12 +33,12 @@ func (s *survey) addCgroups() error {
 	}
 	own, err := cgroup.Of(s.PID)
 	if errors.Is(err, fs.ErrNotExist) {
-		return refusal("there is no process %d", s.PID)
+		return fault.Conflict.Errorf("there is no process %d", s.PID)
 	} else if err == nil && s.Pod == nil {
 		err = s.addCgroup(own)
 	}
 	if err != nil {
-		return refusal("process %d needs a cgroup v2 of its own, and %.300q cannot be attached: %v", s.PID, own, err)
+		return fault.Conflict.Errorf("process %d needs a cgroup v2 of its own, and %.300q cannot be attached: %v", s.PID, own, err)
 	}
 	if !slices.Contains(s.processes, s.PID) {
 		s.processes = append(s.processes, s.PID)
@@ -67,7 +68,7 @@ func (s *survey) addCgroup(name string) error {
 			return fmt.Errorf("it overlaps %s, which the task has too (a cgroup includes all below it)", other.Path)
 		}
 	}
-	if found := (store.Cgroup{Path: name, ID: g.ID}); !slices.Contains(*known, found) {
+	if found := (state.Cgroup{Path: name, ID: g.ID}); !slices.Contains(*known, found) {
 		*known = append(*known, found)
 	}
 	s.processes = append(s.processes, cgroup.Processes(name, maxProcesses)...)

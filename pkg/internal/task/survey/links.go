@@ -6,15 +6,16 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 func (s *survey) addLinks() error {
 	for _, name := range s.Interfaces {
 		if err := s.addNamed(name); err != nil {
-			return refusal("interface %.140q cannot be attached: %v", name, err)
+			return fault.Conflict.Errorf("interface %.140q cannot be attached: %v", name, err)
 		}
 	}
 	if len(s.Interfaces) == 0 && len(s.Addresses) > 0 {
@@ -45,7 +46,7 @@ func (s *survey) addNamed(name string) error {
 	if err := l.Guardable(); err != nil {
 		return err
 	}
-	link := store.Link{Index: l.Index, Name: l.Name}
+	link := state.Link{Index: l.Index, Name: l.Name}
 	if l.PeerNetns >= 0 {
 		if link, err = s.across(l); err != nil {
 			return err
@@ -76,20 +77,20 @@ func (s *survey) addNamed(name string) error {
 }
 
 // across looks at the other end of a veth. The link can be guarded without finding that.
-func (s *survey) across(l *network.Link) (store.Link, error) {
+func (s *survey) across(l *network.Link) (state.Link, error) {
 	ns, found := network.Find(s.processes, l.LeadsTo)
 	if !found {
-		return store.Link{Index: l.Index, Name: l.Name}, nil
+		return state.Link{Index: l.Index, Name: l.Name}, nil
 	}
 	defer ns.Close()
 	if ns.Inode == network.InodeOf(1) {
-		return store.Link{}, errors.New("it is the host's own: it leads to the network namespace of process 1")
+		return state.Link{}, errors.New("it is the host's own: it leads to the network namespace of process 1")
 	}
 	known, exits, err := s.namespace(ns)
 	if err != nil {
-		return store.Link{}, err
+		return state.Link{}, err
 	}
-	link := store.Link{Index: l.Index, Name: l.Name}
+	link := state.Link{Index: l.Index, Name: l.Name}
 	for _, exit := range exits {
 		switch {
 		case exit.NodeEnd != nil && exit.NodeEnd.Index == l.Index:
@@ -110,15 +111,15 @@ func (s *survey) guards(exit network.Exit) bool {
 }
 
 // LinkOf returns the node's end of an exit from the namespace with a cookie.
-func LinkOf(exit network.Exit, cookie uint64) store.Link {
-	return store.Link{
+func LinkOf(exit network.Exit, cookie uint64) state.Link {
+	return state.Link{
 		Index: exit.NodeEnd.Index, Name: exit.NodeEnd.Name, Netns: cookie, Inner: exit.Index,
 		Sources: exit.Addresses[:min(len(exit.Addresses), maxAddresses)],
 	}
 }
 
 // HasAddress reports whether a link's task can send beyond the link.
-func HasAddress(link *store.Link) bool { return slices.ContainsFunc(link.Sources, isRoutable) }
+func HasAddress(link *state.Link) bool { return slices.ContainsFunc(link.Sources, isRoutable) }
 
 func suggestLink(name string) string {
 	links, _ := network.Links() // then there is nothing to suggest

@@ -8,8 +8,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // addNamespaces works out how the task's processes reach the network, wherever they are.
@@ -25,7 +26,7 @@ func (s *survey) addNamespaces() error {
 		}
 	}
 	if len(inodes) > maxNamespaces {
-		return refusal("the task's processes are over the limit of %d network namespaces", maxNamespaces)
+		return fault.Conflict.Errorf("the task's processes are over the limit of %d network namespaces", maxNamespaces)
 	}
 	for _, inode := range inodes {
 		ns, err := network.Of(residents[inode][0])
@@ -49,7 +50,7 @@ type sight struct {
 }
 
 // namespace returns a namespace's exits, and the task's record of it, which it adds if need be.
-func (s *survey) namespace(ns *network.Namespace) (_ *store.Namespace, _ []network.Exit, err error) {
+func (s *survey) namespace(ns *network.Namespace) (_ *state.Namespace, _ []network.Exit, err error) {
 	seen, entered := s.seen[ns.Inode]
 	if !entered {
 		if seen.cookie, err = ns.Cookie(); err == nil {
@@ -57,9 +58,9 @@ func (s *survey) namespace(ns *network.Namespace) (_ *store.Namespace, _ []netwo
 		}
 		s.seen[ns.Inode] = seen
 	}
-	at := slices.IndexFunc(s.Namespaces, func(known store.Namespace) bool { return known.Cookie == seen.cookie })
+	at := slices.IndexFunc(s.Namespaces, func(known state.Namespace) bool { return known.Cookie == seen.cookie })
 	if at < 0 {
-		at, s.Namespaces = len(s.Namespaces), append(s.Namespaces, store.Namespace{Cookie: seen.cookie, Inode: ns.Inode})
+		at, s.Namespaces = len(s.Namespaces), append(s.Namespaces, state.Namespace{Cookie: seen.cookie, Inode: ns.Inode})
 	}
 	return &s.Namespaces[at], seen.exits, err
 }

@@ -12,9 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/sockdiag"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // maxDescriptors is how many of a task's descriptors are looked at.
@@ -29,7 +30,7 @@ func (s *survey) vetProcesses(ns *network.Namespace, pids []int32, blind blindSp
 	if slices.ContainsFunc(pids, IsGVisor) {
 		// What it runs has no capability on the host, nor the namespace's loopback.
 		if blind.exit != "" && !network.IsHome(ns.Inode) {
-			return refusal("gVisor sends frames, which a cgroup never sees, and %s has no guarded end on the node (give it a veth of its own, and attach that too)", blind.exit)
+			return fault.Conflict.Errorf("gVisor sends frames, which a cgroup never sees, and %s has no guarded end on the node (give it a veth of its own, and attach that too)", blind.exit)
 		}
 		return nil
 	}
@@ -41,7 +42,7 @@ func (s *survey) vetProcesses(ns *network.Namespace, pids []int32, blind blindSp
 			case s.Pod != nil && s.Pod.Lenient:
 				s.warn(unseen, capability, where)
 			default:
-				return refusal(unseen, capability, where)
+				return fault.Conflict.Errorf(unseen, capability, where)
 			}
 		}
 		for _, capability := range []string{"CAP_SYS_ADMIN", "CAP_NET_ADMIN"} {
@@ -164,6 +165,6 @@ func (s *survey) hasOutsider(ns *network.Namespace) bool {
 			return false
 		}
 		theirs, err := cgroup.Of(pid)
-		return err == nil && !slices.ContainsFunc(s.Attachment.Cgroups, func(c store.Cgroup) bool { return cgroup.Within(theirs, c.Path) })
+		return err == nil && !slices.ContainsFunc(s.Attachment.Cgroups, func(c state.Cgroup) bool { return cgroup.Within(theirs, c.Path) })
 	})
 }

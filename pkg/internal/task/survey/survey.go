@@ -5,14 +5,14 @@ package survey
 
 import (
 	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
-	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 // Limits of one task.
@@ -35,7 +35,7 @@ type Request struct {
 
 	Resolvers []netip.Addr             // that were chosen for it, and so may be on its own loopback
 	Caller    int32                    // who must stay outside it
-	Known     *store.Attachment        // what it has already, or nil
+	Known     *state.Attachment        // what it has already, or nil
 	Taken     func(*network.Link) bool // by another task that runs
 	Gateway   bool                     // it has credentials, which are served on its loopback
 }
@@ -48,13 +48,9 @@ type Pod struct {
 
 type survey struct {
 	Request
-	*store.Attachment
+	*state.Attachment
 	processes []int32          // in the cgroups that were named
 	seen      map[uint64]sight // by the namespaces' inodes
-}
-
-func refusal(format string, args ...any) error {
-	return &client.Error{Status: http.StatusConflict, Message: fmt.Sprintf(format, args...)}
 }
 
 func (s *survey) warn(format string, args ...any) {
@@ -64,7 +60,7 @@ func (s *survey) warn(format string, args ...any) {
 }
 
 // Run returns what the task is to be made of, with what was Known.
-func Run(r Request) (*store.Attachment, error) {
+func Run(r Request) (*state.Attachment, error) {
 	if len(r.Cgroups) > maxCgroups || len(r.Interfaces) > MaxLinks || len(r.Addresses) > maxAddresses {
 		return nil, errTooLarge
 	}
@@ -79,15 +75,15 @@ func Run(r Request) (*store.Attachment, error) {
 	case len(s.Attachment.Cgroups) > maxCgroups || len(s.Links) > MaxLinks:
 		return nil, errTooLarge
 	case len(r.Addresses) > 0 && len(s.Links) == 0:
-		return nil, refusal("addresses are for an interface, and the task has none")
+		return nil, fault.Conflict.Errorf("addresses are for an interface, and the task has none")
 	}
 	return s.Attachment, nil
 }
 
-var errTooLarge = refusal("the task is over the limit of %d cgroups, %d interfaces or %d addresses", maxCgroups, MaxLinks, maxAddresses)
+var errTooLarge = fault.Conflict.Errorf("the task is over the limit of %d cgroups, %d interfaces or %d addresses", maxCgroups, MaxLinks, maxAddresses)
 
 // Processes lists some of the processes in a task's cgroups.
-func Processes(a *store.Attachment) (pids []int32) {
+func Processes(a *state.Attachment) (pids []int32) {
 	for _, c := range a.Cgroups {
 		pids = append(pids, cgroup.Processes(c.Path, maxProcesses)...)
 	}
@@ -95,12 +91,12 @@ func Processes(a *store.Attachment) (pids []int32) {
 }
 
 // Reopen opens one of a task's namespaces, if it can still be found.
-func Reopen(a *store.Attachment, known store.Namespace) (*network.Namespace, bool) {
+func Reopen(a *state.Attachment, known state.Namespace) (*network.Namespace, bool) {
 	return network.Find(Processes(a), func(ns *network.Namespace) bool { return Is(ns, known) })
 }
 
 // Is reports whether a namespace is a known one, and not a later one with its inode.
-func Is(ns *network.Namespace, known store.Namespace) bool {
+func Is(ns *network.Namespace, known state.Namespace) bool {
 	if ns.Inode != known.Inode {
 		return false
 	}

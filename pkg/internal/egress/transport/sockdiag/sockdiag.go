@@ -60,26 +60,64 @@ func request(kind netlink.HeaderType, flags netlink.HeaderFlags, protocol uint8,
 	return netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request | flags}, Data: data}
 }
 
-// Cgroups returns the id of the cgroup that made each TCP and UDP socket, by its inode.
-func (c *Conn) Cgroups() (map[uint32]uint64, error) {
-	const inodeAt, attributesAt, cgroupAttribute = 68, 72, 21 // in and after struct inet_diag_msg
-	cgroups := map[uint32]uint64{}
+// dump visits every TCP and UDP socket, with the attributes that follow its struct inet_diag_msg.
+func (c *Conn) dump(asked []byte, visit func(message []byte, a netlink.Attribute)) error {
+	const attributesAt = 72
 	for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
 		for _, everywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 			anyone := netip.AddrPortFrom(everywhere, 0)
-			replies, err := c.conn.Execute(request(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, protocol, anyone, anyone, 0, math.MaxUint64))
+			all := request(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, protocol, anyone, anyone, 0, math.MaxUint64)
+			all.Data = append(all.Data, asked...)
+			replies, err := c.conn.Execute(all)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			for _, reply := range replies {
 				attributes, _ := netlink.UnmarshalAttributes(reply.Data[min(attributesAt, len(reply.Data)):])
 				for _, a := range attributes {
-					if a.Type == cgroupAttribute && len(a.Data) == 8 {
-						cgroups[binary.NativeEndian.Uint32(reply.Data[inodeAt:])] = binary.NativeEndian.Uint64(a.Data)
-					}
+					visit(reply.Data, a)
 				}
 			}
 		}
 	}
-	return cgroups, nil
+	return nil
+}
+
+// Storages visits what a BPF socket-storage map holds for each TCP and UDP socket.
+func (c *Conn) Storages(mapFD int, visit func(value []byte)) error {
+	const askStorages, askMap, storagesAttribute, storageAttribute, valueAttribute = 2, 1, 20, 1, 3
+	encoder := netlink.NewAttributeEncoder()
+	encoder.Nested(askStorages, func(maps *netlink.AttributeEncoder) error {
+		maps.Uint32(askMap, uint32(mapFD))
+		return nil
+	})
+	asked, err := encoder.Encode()
+	if err != nil {
+		return err
+	}
+	within := func(nest []byte, kind uint16) []byte {
+		attributes, _ := netlink.UnmarshalAttributes(nest) // the kernel's are sound
+		for _, a := range attributes {
+			if a.Type&^netlink.Nested == kind {
+				return a.Data
+			}
+		}
+		return nil
+	}
+	return c.dump(asked, func(_ []byte, a netlink.Attribute) {
+		if a.Type&^netlink.Nested == storagesAttribute {
+			visit(within(within(a.Data, storageAttribute), valueAttribute))
+		}
+	})
+}
+
+// Cgroups returns the id of the cgroup that made each TCP and UDP socket, by its inode.
+func (c *Conn) Cgroups() (map[uint32]uint64, error) {
+	const inodeAt, cgroupAttribute = 68, 21
+	cgroups := map[uint32]uint64{}
+	return cgroups, c.dump(nil, func(message []byte, a netlink.Attribute) {
+		if a.Type == cgroupAttribute && len(a.Data) == 8 {
+			cgroups[binary.NativeEndian.Uint32(message[inodeAt:])] = binary.NativeEndian.Uint64(a.Data)
+		}
+	})
 }

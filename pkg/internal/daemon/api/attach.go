@@ -1,4 +1,4 @@
-package daemon
+package api
 
 import (
 	"encoding/json"
@@ -7,30 +7,31 @@ import (
 	"net/netip"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 
-func rootOnly(handle func(*http.Request) (any, error)) func(*http.Request) (any, error) {
+func rootOnly(handle handler) handler {
 	return func(r *http.Request) (any, error) {
 		if callerOf(r).UID != 0 {
-			return nil, refuse(http.StatusForbidden, errors.New("only root may attach, detach or quarantine a task (use sudo)"))
+			return nil, fault.Forbidden.Errorf("only root may attach, detach or quarantine a task (use sudo)")
 		}
 		return handle(r)
 	}
 }
 
-func (a *api) attach(r *http.Request) (any, error) {
+func (a *Server) attach(r *http.Request) (any, error) {
 	var request struct {
 		client.AttachSpec
 		Policy json.RawMessage `json:"policy"`
 	}
-	if err := decode(r, &request); err != nil {
+	if err := decode(r, &request, "cgroups", "interfaces", "addresses"); err != nil {
 		return nil, err
 	}
 	err := errors.Join(checkFolders("", request.Writable), checkAttachment(&request.AttachSpec))
 	if err != nil {
-		return nil, refuse(http.StatusBadRequest, err)
+		return nil, fault.Invalid.Of(err)
 	}
 	spec := task.AttachSpec{AttachSpec: request.AttachSpec, ID: r.PathValue("id"), Actor: callerOf(r).Actor, DNS: resolvconf.Read()}
 	if c := spec.Container; c != nil && len(c.Resolvers) > 0 {
@@ -40,9 +41,9 @@ func (a *api) attach(r *http.Request) (any, error) {
 		return nil, err
 	}
 	defer a.catchUp(request.PolicyName, spec.Policy)
-	attached, err := a.tasks.Attach(spec)
+	attached, err := a.Tasks.Attach(spec)
 	if err == nil && request.PolicyName != "" {
-		if fault := a.policies.FaultOf(request.PolicyName); fault != nil {
+		if fault := a.Policies.FaultOf(request.PolicyName); fault != nil {
 			attached.Warnings = append(attached.Warnings, "it has the policy's last good version: "+fault.Error())
 		}
 	}
@@ -64,14 +65,14 @@ func checkAttachment(spec *client.AttachSpec) error {
 	return nil
 }
 
-func (a *api) detach(r *http.Request) (any, error) {
+func (a *Server) detach(r *http.Request) (any, error) {
 	var how client.Detachment
 	if err := decode(r, &how); err != nil {
 		return nil, err
 	}
-	return a.tasks.Detach(r.PathValue("id"), how, callerOf(r).Actor)
+	return a.Tasks.Detach(r.PathValue("id"), how, callerOf(r).Actor)
 }
 
-func (a *api) quarantine(r *http.Request) (any, error) {
-	return a.tasks.Quarantine(r.PathValue("id"), r.Method == http.MethodDelete, callerOf(r).Actor)
+func (a *Server) quarantine(r *http.Request) (any, error) {
+	return a.Tasks.Quarantine(r.PathValue("id"), r.Method == http.MethodDelete, callerOf(r).Actor)
 }

@@ -1,4 +1,4 @@
-package daemon
+package api
 
 import (
 	"cmp"
@@ -13,9 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -26,15 +28,15 @@ func parsePolicy(r *http.Request, data []byte) (*policy.Policy, error) {
 		err = errors.New("a task takes one policy")
 	}
 	if err != nil {
-		return nil, refuse(http.StatusBadRequest, err)
+		return nil, fault.Invalid.Of(err)
 	}
 	if len(policies[0].Spec.Credentials) > 0 && callerOf(r).UID != 0 {
-		return nil, refuse(http.StatusForbidden, errors.New("only root's policies may name a secret (use one from the daemon's --policy-dir by its name, with no flag that changes it)"))
+		return nil, fault.Forbidden.Errorf("only root's policies may name a secret (use one from the daemon's --policy-dir by its name, with no flag that changes it)")
 	}
 	return policies[0], nil
 }
 
-func (a *api) startTask(r *http.Request) (any, error) {
+func (a *Server) startTask(r *http.Request) (any, error) {
 	var request struct {
 		client.TaskSpec
 		Policy json.RawMessage `json:"policy"`
@@ -44,30 +46,30 @@ func (a *api) startTask(r *http.Request) (any, error) {
 	}
 	err := checkFolders(request.Home, request.Writable)
 	if err != nil {
-		return nil, refuse(http.StatusBadRequest, err)
+		return nil, fault.Invalid.Of(err)
 	}
 	caller := callerOf(r)
 	spec := task.Spec{
 		ID: request.ID, Labels: request.Labels, Follows: request.PolicyName != "", Owner: caller.PID, DNS: resolvconf.Read(),
-		Caller: caller.user, Home: request.Home, Writable: request.Writable, Confined: request.Confined,
+		Origin: enforce.Origin{Caller: caller.user}, Home: request.Home, Writable: request.Writable, Confined: request.Confined,
 	}
 	if spec.User, err = caller.userFor(request.UID); err != nil {
 		return nil, err
 	}
 	if !network.IsHome(network.InodeOf(spec.Owner)) {
-		return nil, refuse(http.StatusConflict, errors.New("the daemon is in another network namespace (use --state-dir for one of your own)"))
+		return nil, fault.Conflict.Errorf("the daemon is in another network namespace (use --state-dir for one of your own)")
 	}
 	if spec.Policy, err = a.choosePolicy(r, request.Policy, request.PolicyName); err != nil {
 		return nil, err
 	}
 	defer a.catchUp(request.PolicyName, spec.Policy)
-	return a.tasks.Start(spec)
+	return a.Tasks.Start(spec)
 }
 
-func (a *api) choosePolicy(r *http.Request, given json.RawMessage, name string) (*policy.Policy, error) {
+func (a *Server) choosePolicy(r *http.Request, given json.RawMessage, name string) (*policy.Policy, error) {
 	switch {
 	case (given == nil) == (name == ""):
-		return nil, refuse(http.StatusBadRequest, errors.New("give either policy or policyName"))
+		return nil, fault.Invalid.Errorf("give either policy or policyName")
 	case name != "":
 		return a.policy(name)
 	}
@@ -75,50 +77,60 @@ func (a *api) choosePolicy(r *http.Request, given json.RawMessage, name string) 
 }
 
 // catchUp is for a policy whose file may have changed before its new task was there to be told.
-func (a *api) catchUp(name string, used *policy.Policy) {
+func (a *Server) catchUp(name string, used *policy.Policy) {
 	if name == "" {
 		return
 	}
-	if latest, _ := a.policies.Get(name); latest != nil && latest != used {
-		a.tasks.Reload(latest)
-	}
+	a.Policies.CatchUp(used)
 }
 
-func (a *api) setPolicy(r *http.Request) (any, error) {
+func (a *Server) setPolicy(r *http.Request) (any, error) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
-		return nil, refuse(http.StatusBadRequest, err)
+		return nil, fault.Invalid.Of(err)
 	}
 	p, err := parsePolicy(r, body)
 	if err != nil {
 		return nil, err
 	}
-	return a.tasks.SetPolicy(r.PathValue("id"), p, callerOf(r).Actor)
+	return a.Tasks.SetPolicy(r.PathValue("id"), p, callerOf(r).Actor)
 }
 
-func (a *api) listTasks(r *http.Request) (any, error) {
-	all := r.URL.Query().Get("all") == "true"
-	return slices.DeleteFunc(a.tasks.List(), func(t client.Task) bool { return !callerOf(r).sees(&t.Task) || t.State == client.Detached && !all }), nil
-}
-
-func (a *api) join(r *http.Request) (any, error) {
-	return a.tasks.Join(r.PathValue("id"), callerOf(r).Actor, callerOf(r).stillThere)
-}
-
-func (a *api) allow(r *http.Request) (any, error) {
-	var grant client.Grant
-	if err := decode(r, &grant); err != nil {
+func (a *Server) listTasks(r *http.Request) (any, error) {
+	var all bool
+	if err := flags(r, map[string]*bool{"all": &all}); err != nil {
 		return nil, err
 	}
-	return a.tasks.Allow(r.PathValue("id"), grant, callerOf(r).Actor)
+	return slices.DeleteFunc(a.Tasks.List(), func(t client.Task) bool { return !callerOf(r).sees(&t.Task) || t.State == client.Detached && !all }), nil
 }
 
-func (a *api) pause(r *http.Request, resume bool) (any, error) {
+func (a *Server) join(r *http.Request) (any, error) {
+	return a.Tasks.Join(r.PathValue("id"), callerOf(r).Actor, callerOf(r).stillThere)
+}
+
+func (a *Server) allow(r *http.Request) (any, error) {
+	var request struct {
+		To  string           `json:"to"`
+		For *policy.Duration `json:"for"`
+	}
+	if err := decode(r, &request, "for"); err != nil {
+		return nil, err
+	}
+	grant := client.Grant{To: request.To}
+	if request.For != nil {
+		if grant.For = *request.For; grant.For <= 0 {
+			return nil, fault.Invalid.Errorf("the length must be above 0 (leave it out to allow this until the task ends)")
+		}
+	}
+	return a.Tasks.Allow(r.PathValue("id"), grant, callerOf(r).Actor)
+}
+
+func (a *Server) pause(r *http.Request, resume bool) (any, error) {
 	var pause client.Pause
-	if err := decode(r, &pause); err != nil {
+	if err := decode(r, &pause, "task", "only"); err != nil {
 		return nil, err
 	}
-	return a.tasks.Pause(pause, resume, callerOf(r).Actor)
+	return a.Tasks.Pause(pause, resume, callerOf(r).Actor)
 }
 
 func checkFolders(home string, writable []string) error {

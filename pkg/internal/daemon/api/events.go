@@ -1,4 +1,4 @@
-package daemon
+package api
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 )
 
 func parseEventQuery(values url.Values) (client.EventQuery, error) {
@@ -22,17 +23,21 @@ func parseEventQuery(values url.Values) (client.EventQuery, error) {
 	q.After, errs[1] = strconv.ParseUint(cmp.Or(values.Get("after"), "0"), 10, 64)
 	q.Last, errs[2] = strconv.Atoi(cmp.Or(values.Get("last"), "0"))
 	q.Follow, errs[3] = strconv.ParseBool(cmp.Or(values.Get("follow"), "false"))
+	if q.Last < 0 {
+		return q, errors.New("last must not be negative")
+	}
 	return q, errors.Join(errs[:]...)
 }
 
-func (a *api) streamEvents(w http.ResponseWriter, r *http.Request) {
-	q, err := parseEventQuery(r.URL.Query())
+func (a *Server) streamEvents(w http.ResponseWriter, r *http.Request) {
+	q, err := parseEventQuery(r.Form)
 	if err != nil {
-		respond(w, nil, refuse(http.StatusBadRequest, err))
+		respond(w, nil, fault.Invalid.Of(err))
 		return
 	}
+	a.Log.Sync(logPatience)
 	w.Header().Set("Content-Type", "application/jsonl")
-	caller, reader := callerOf(r), eventlog.NewReader(a.events, q.Filter)
+	caller, reader := callerOf(r), eventlog.NewReader(a.Layout.Events(), q.Filter)
 	reader.Only = func(e *event.Event) bool { return caller.sees(e.Task) || caller.sees(e.Peer) }
 	reader.Brief = caller.UID == 0
 	send := func(_ *event.Event, line []byte) error {
@@ -49,10 +54,8 @@ func (a *api) streamEvents(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (a *api) checkpoint(*http.Request) (any, error) {
-	a.Egress.Sweep()
-	a.Egress.Flush()
-	a.Folder.FlushAll()
+func (a *Server) checkpoint(*http.Request) (any, error) {
+	a.Flush()
 	seq, err := a.Log.Checkpoint()
 	return client.Signed{Seq: seq}, err
 }

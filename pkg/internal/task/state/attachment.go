@@ -1,8 +1,9 @@
-package store
+package state
 
 import (
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // An Attachment is what a task is made of, where that existed before it did.
@@ -56,6 +57,16 @@ func (a *Attachment) Without(other *Attachment) *Attachment {
 	return left
 }
 
+// With returns a copy that also has the cgroups and links of another.
+func (a *Attachment) With(other *Attachment) *Attachment {
+	both := a.Clone()
+	both.Cgroups = append(both.Cgroups, other.Without(a).Cgroups...)
+	for _, link := range other.Clone().Links {
+		both.PutLink(link)
+	}
+	return both
+}
+
 // Link returns the link with an index, or nil.
 func (a *Attachment) Link(index int) *Link {
 	if i := slices.IndexFunc(a.Links, func(l Link) bool { return l.Index == index }); i >= 0 {
@@ -71,4 +82,20 @@ func (a *Attachment) PutLink(link Link) {
 	} else {
 		a.Links = append(a.Links, link)
 	}
+}
+
+// IsEmpty reports whether it has neither a cgroup nor a link.
+func (a *Attachment) IsEmpty() bool { return a == nil || len(a.Cgroups)+len(a.Links) == 0 }
+
+// String lists the cgroups and links, for the log.
+func (a *Attachment) String() string {
+	a = a.Clone()
+	var names []string
+	for _, c := range a.Cgroups {
+		names = append(names, "cgroup "+c.Path)
+	}
+	for _, link := range a.Links {
+		names = append(names, "interface "+link.Name)
+	}
+	return strings.Join(names, ", ")
 }

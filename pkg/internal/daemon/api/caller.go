@@ -1,4 +1,4 @@
-package daemon
+package api
 
 import (
 	"context"
@@ -12,12 +12,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/host/process"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 )
 
@@ -31,33 +35,25 @@ type caller struct {
 
 type callerKey struct{}
 
-func callerOf(r *http.Request) *caller {
-	if c, ok := r.Context().Value(callerKey{}).(*caller); ok {
-		return c
-	}
-	return &caller{refusal: errors.New("the caller is unknown")}
-}
+func callerOf(r *http.Request) *caller { return r.Context().Value(callerKey{}).(func() *caller)() }
 
-func (a *api) identify(ctx context.Context, conn net.Conn) context.Context {
-	var c caller
-	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) { c.refusal = c.vet(int(fd), a.group, a.tasks) })
-	}
-	if err != nil {
-		c.refusal = err
-	}
-	return context.WithValue(ctx, callerKey{}, &c)
+// identify vets a caller as soon as it connects, and holds up no other caller by that.
+func (a *Server) identify(ctx context.Context, accepted net.Conn) context.Context {
+	vet := sync.OnceValue(func() *caller {
+		c, conn := new(caller), accepted.(*conn)
+		if c.refusal = conn.control(func(fd int) error { return c.vet(fd, conn.peer, a.Group, a.Tasks) }); c.refusal != nil {
+			time.AfterFunc(3*time.Second, func() { _ = conn.Close() }) // a task's root is not counted
+		}
+		return c
+	})
+	go vet()
+	return context.WithValue(ctx, callerKey{}, vet)
 }
 
 // vet admits root and the members of a group, unless they are inside a task of any instance.
-func (c *caller) vet(socket, apiGroup int, tasks *task.Registry) error {
-	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil {
-		return err
-	}
-	c.Actor = actorOf(peer.Pid, peer.Uid)
-	if c.birth, err = task.BirthOf(peer.Pid); err != nil {
+func (c *caller) vet(socket int, peer *unix.Ucred, apiGroup int, tasks *task.Registry) (err error) {
+	c.Actor = ActorOf(peer.Pid, peer.Uid)
+	if c.birth, err = process.BirthOf(peer.Pid); err != nil {
 		return errExited
 	}
 	if peer.Uid != 0 {
@@ -92,10 +88,10 @@ var errExited = errors.New("the caller has exited")
 // stillThere checks that the caller's number still belongs to the caller, and that it has gained no privilege.
 func (c *caller) stillThere() error {
 	if _, err := userOf(c.PID, c.UID); err != nil && c.UID != 0 {
-		return refuse(http.StatusForbidden, err)
+		return fault.Forbidden.Of(err)
 	}
-	if birth, err := task.BirthOf(c.PID); err != nil || birth != c.birth {
-		return refuse(http.StatusForbidden, errExited)
+	if birth, err := process.BirthOf(c.PID); err != nil || birth != c.birth {
+		return fault.Forbidden.Of(errExited)
 	}
 	return nil
 }
@@ -123,7 +119,7 @@ func userOf(pid int32, uid uint32) (nofollow.User, error) {
 func (c *caller) userFor(uid uint32) (nofollow.User, error) {
 	if c.UID != 0 {
 		if uid != 0 && uid != c.UID {
-			return c.user, refuse(http.StatusForbidden, errors.New("only root may start another user's task"))
+			return c.user, fault.Forbidden.Errorf("only root may start another user's task")
 		}
 		return c.user, nil
 	}
@@ -142,7 +138,8 @@ func (c *caller) userFor(uid uint32) (nofollow.User, error) {
 // sees reports whether something of a task's is the caller's business.
 func (c *caller) sees(t *event.Task) bool { return c.UID == 0 || t != nil && t.UID == c.UID }
 
-func actorOf(pid int32, uid uint32) *event.Actor {
+// ActorOf names a process as events do.
+func ActorOf(pid int32, uid uint32) *event.Actor {
 	actor := &event.Actor{UID: uid, PID: pid}
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/loginuid", pid)) // absent without CONFIG_AUDIT
 	if login, err := strconv.ParseUint(string(text), 10, 32); err == nil && login != math.MaxUint32 {

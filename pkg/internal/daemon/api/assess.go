@@ -1,9 +1,7 @@
-package daemon
+package api
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -11,6 +9,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/assure/inspect"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
@@ -19,13 +18,13 @@ const assessPatience = 60 * time.Second
 
 // assess does work on a live task, which may hang on a file system of the task's. Then that
 // costs one thread, as a task gets no more work until the last has returned.
-func assess[T any](a *api, r *http.Request, work func(context.Context, task.View) (T, event.Event, error)) (any, error) {
+func assess[T any](a *Server, r *http.Request, work func(context.Context, task.View) (T, event.Event, error)) (any, error) {
 	actor := callerOf(r).Actor
-	v, err := a.tasks.View(r.PathValue("id"), actor)
+	v, err := a.Tasks.View(r.PathValue("id"), actor)
 	if err != nil {
 		return nil, err
 	} else if _, busy := a.assessing.LoadOrStore(v.Record.Key, true); busy {
-		return nil, refuse(http.StatusConflict, fmt.Errorf("task %s is being inspected or probed already", v.ID))
+		return nil, fault.Conflict.Errorf("task %s is being inspected or probed already", v.ID)
 	}
 	var result T
 	done := make(chan error, 1)
@@ -48,20 +47,20 @@ func assess[T any](a *api, r *http.Request, work func(context.Context, task.View
 	case <-r.Context().Done():
 		return nil, r.Context().Err()
 	case <-time.After(assessPatience):
-		return nil, refuse(http.StatusGatewayTimeout, errors.New("one of the task's file systems does not answer"))
+		return nil, fault.Timeout.Errorf("one of the task's file systems does not answer")
 	}
 }
 
-func (a *api) inspect(r *http.Request) (any, error) {
+func (a *Server) inspect(r *http.Request) (any, error) {
 	return assess(a, r, func(ctx context.Context, v task.View) (*event.Inspection, event.Event, error) {
-		found := inspect.Run(ctx, inspect.Subject{View: v, Others: a.tasks.Records(), Catalogue: a.support.Files.Catalogue})
+		found := inspect.Run(ctx, inspect.Subject{View: v, Others: a.Tasks.Records(), Catalogue: a.Files.Catalogue})
 		return found, event.Event{Reason: event.ReasonInspected, Detail: text.Count(len(found.Findings), "finding"), Inspection: found}, nil
 	})
 }
 
-func (a *api) probe(r *http.Request) (any, error) {
+func (a *Server) probe(r *http.Request) (any, error) {
 	return assess(a, r, func(ctx context.Context, v task.View) ([]client.Trial, event.Event, error) {
-		trials, err := a.prober.Run(ctx, v)
+		trials, err := a.Prober.Run(ctx, v)
 		var outcomes []string
 		for _, t := range trials {
 			outcomes = append(outcomes, t.Test+" "+string(t.Outcome))

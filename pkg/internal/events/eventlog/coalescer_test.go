@@ -2,6 +2,7 @@ package eventlog
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,13 +14,14 @@ func refusal(task, name string) event.Event {
 	return event.Event{Kind: event.KindDNS, Verdict: event.Denied, Count: 1, Task: &event.Task{ID: task}, Destination: &event.Destination{Name: name}}
 }
 
-func TestRepeatsAreFolded(t *testing.T) {
+func TestRepeatsAreCoalesced(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		f := NewFolder(open(t, dir))
+		f := NewCoalescer(open(t, dir))
 		for range 100 {
 			f.Add(refusal("a", "x.test"))
 		}
+		f.log.Sync(patience)
 		if len(readChain(t, dir)) != 1 {
 			t.Error("the first was not written at once")
 		}
@@ -34,7 +36,7 @@ func TestFloodIsBoundedExactAndHarmsNoOtherTask(t *testing.T) {
 	dir := t.TempDir()
 	const seconds, perSecond = 60, 3000
 	synctest.Test(t, func(t *testing.T) {
-		f := NewFolder(open(t, dir))
+		f := NewCoalescer(open(t, dir))
 		for range seconds {
 			for i := range perSecond {
 				f.Add(refusal("flood", fmt.Sprint(i, ".test")))
@@ -43,6 +45,7 @@ func TestFloodIsBoundedExactAndHarmsNoOtherTask(t *testing.T) {
 		}
 		f.Add(refusal("quiet", "x.test"))
 		f.Close()
+		f.log.Sync(patience)
 		if lost := f.log.Stats().Lost; lost < seconds*perSecond/2 {
 			t.Errorf("only %d are counted as lost", lost)
 		}
@@ -56,5 +59,30 @@ func TestFloodIsBoundedExactAndHarmsNoOtherTask(t *testing.T) {
 	}
 	if counts["flood"] != seconds*perSecond || counts["quiet"] != 1 || len(events) > 2*eventBurst+2*seconds*eventsPerSecond {
 		t.Errorf("%d events count %v", len(events), counts)
+	}
+}
+
+func TestNoFloodHidesARefusalOfAnotherSort(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		c := NewCoalescer(open(t, dir))
+		for i := range 4 * eventBurst {
+			allowed := refusal("a", fmt.Sprint(i/2, ".test"))
+			allowed.Verdict = event.Allowed
+			c.Add(allowed)
+		}
+		time.Sleep(2 * window)
+		c.Add(refusal("a", "refused.test"))
+		for i := range 2 * eventBurst {
+			c.Add(refusal("a", fmt.Sprint(i, ".refused.test")))
+		}
+		c.Add(event.Event{Kind: event.KindHandoff, Verdict: event.Denied, Count: 1, Task: &event.Task{ID: "a"}})
+		c.Close()
+		time.Sleep(time.Minute)
+	})
+	events := readChain(t, dir)
+	if !slices.ContainsFunc(events, func(e *event.Event) bool { return e.Destination != nil && e.Destination.Name == "refused.test" }) ||
+		!slices.ContainsFunc(events, func(e *event.Event) bool { return e.Kind == event.KindHandoff }) {
+		t.Error("a refusal was crowded out")
 	}
 }

@@ -1,11 +1,8 @@
-package daemon
+package api
 
 import (
-	"cmp"
-	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
@@ -13,32 +10,22 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
-func (a *api) file(r *http.Request) (any, error) {
+func (a *Server) file(r *http.Request) (any, error) {
 	if digest := r.FormValue("digest"); digest != "" {
-		return a.support.Files.Vet(callerOf(r).user, r.FormValue("path"), digest)
+		return a.Files.Vet(callerOf(r).user, r.FormValue("path"), digest)
 	}
-	return a.support.Files.Explain(callerOf(r).user, r.FormValue("path"))
+	return a.Files.Explain(callerOf(r).user, r.FormValue("path"))
 }
 
-// flags reads the parameters that are true or false.
-func flags(r *http.Request, into map[string]*bool) (err error) {
-	for name, flag := range into {
-		if *flag, err = strconv.ParseBool(cmp.Or(r.FormValue(name), "false")); err != nil {
-			return refuse(http.StatusBadRequest, fmt.Errorf("%s is neither true nor false", name))
-		}
-	}
-	return nil
-}
-
-func (a *api) review(r *http.Request) (any, error) {
+func (a *Server) review(r *http.Request) (any, error) {
 	q := client.ReviewQuery{Path: r.FormValue("path"), Task: r.FormValue("task")}
 	if err := flags(r, map[string]*bool{"diff": &q.Diff, "urgent": &q.Urgent}); err != nil {
 		return nil, err
 	}
-	return a.support.Files.Review(r.Context(), callerOf(r).user, q)
+	return a.Files.Review(r.Context(), callerOf(r).user, q)
 }
 
-func (a *api) logChange(r *http.Request, reason event.Reason, file *client.File) {
+func (a *Server) logChange(r *http.Request, reason event.Reason, file *client.File) {
 	var keys []string
 	for _, entry := range file.Entries[:min(len(file.Entries), 16)] {
 		keys = append(keys, entry.Key)
@@ -53,7 +40,7 @@ func (a *api) logChange(r *http.Request, reason event.Reason, file *client.File)
 	})
 }
 
-func (a *api) approve(r *http.Request) (any, error) {
+func (a *Server) approve(r *http.Request) (any, error) {
 	approval := handoff.Approval{
 		Path: r.FormValue("path"), Digest: r.FormValue("digest"),
 		Approved: func(file *client.File) { a.logChange(r, event.ReasonApproved, file) },
@@ -61,11 +48,11 @@ func (a *api) approve(r *http.Request) (any, error) {
 	if err := flags(r, map[string]*bool{"all": &approval.All}); err != nil {
 		return nil, err
 	}
-	return a.support.Files.Approve(r.Context(), callerOf(r).user, approval)
+	return a.Files.Approve(r.Context(), callerOf(r).user, approval)
 }
 
-func (a *api) revert(r *http.Request) (any, error) {
-	file, err := a.support.Files.Revert(callerOf(r).user, r.FormValue("path"))
+func (a *Server) revert(r *http.Request) (any, error) {
+	file, err := a.Files.Revert(callerOf(r).user, r.FormValue("path"))
 	if file != nil && file.Reverted {
 		a.logChange(r, event.ReasonReverted, file)
 	}

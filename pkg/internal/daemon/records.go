@@ -1,0 +1,53 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+)
+
+func openStore(l layout.Layout) (*store.Store, error) {
+	s, err := store.Open(l.Store())
+	if errors.As(err, new(*store.DamagedError)) {
+		return nil, fmt.Errorf("%w. Tasks are still enforced, and the file is unchanged. To go on, move it aside and start the daemon again, "+
+			"which takes the tasks over from the kernel; approvals, baselines and the marks of earlier boots stay behind in the file", err)
+	}
+	return s, err
+}
+
+// withTasks calls use with the tasks of this boot, where no daemon answers. It goes by the pinned
+// records alone if the store is absent, damaged or held by a daemon that is stuck; then that is nil.
+func withTasks(l layout.Layout, use func([]*state.Task, *state.Stored) error) (err error) {
+	bootID, err := enforce.BootID()
+	if err != nil {
+		return err
+	}
+	pinned, err := kernel.Records(l.Pins())
+	if err != nil {
+		return err
+	}
+	var stored *state.Stored
+	var records, tasks []*state.Task
+	if _, absent := os.Stat(l.Store()); absent == nil {
+		if s, unread := store.Open(l.Store()); unread != nil {
+			slog.Warn("going by the kernel's records alone", "why", unread)
+		} else {
+			defer func() { err = errors.Join(err, s.Close()) }()
+			stored = state.In(s)
+			records, _ = stored.Live()
+		}
+	}
+	for _, record := range state.Merge(records, pinned) {
+		if record.BootID == bootID {
+			tasks = append(tasks, record)
+		}
+	}
+	return use(tasks, stored)
+}

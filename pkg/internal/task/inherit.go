@@ -1,0 +1,107 @@
+package task
+
+import (
+	"fmt"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/internal/text"
+)
+
+// NewRegistry takes over the tasks that an earlier daemon left, and takes those that are
+// gone out of the kernel. One that cannot be taken over is cut off and reported.
+func NewRegistry(h *enforce.Host, pauses Pauses, s *state.Stored, log *eventlog.Log) (_ *Registry, err error) {
+	r := newRegistry(h, func(s *egress.Settings) enforcer { return h.Start(s) }, pauses, s, log)
+	if r.BootID, err = enforce.BootID(); err != nil {
+		return nil, err
+	}
+	lastKey := s.LastKey()
+	if err := h.RaiseKeys(lastKey); err != nil {
+		return nil, err
+	}
+	records, damaged := s.Live()
+	estate, err := h.Inherit(records, r.BootID)
+	if err != nil {
+		return nil, err
+	}
+	if estate.Strays > 0 && (lastKey == 0 || len(damaged) > 0) {
+		detail := fmt.Sprintf("the store has lost the records of %s, which can send nothing until attached again", text.Count(estate.Strays, "task"))
+		log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonNotLoaded, Count: 1, Detail: detail})
+	}
+	for _, key := range damaged {
+		s.Forget(key)
+	}
+	for _, record := range estate.Lost {
+		if !idSyntax.MatchString(record.ID) { // a self-test's
+			s.End(record, false)
+			continue
+		}
+		s.Put(record)
+		r.lost = append(r.lost, record)
+	}
+	for _, record := range estate.Running {
+		left := estate.InKernel[record.Key]
+		r.resume(record, left != nil, func(s *egress.Settings) enforcer { return h.Resume(s, record.Attached, left) })
+	}
+	return r, nil
+}
+
+// resume replaces the earlier daemon's programs at once. Its rules hold while new ones are built.
+func (r *Registry) resume(record *state.Task, inKernel bool, newEnforcer func(*egress.Settings) enforcer) {
+	c, d := r.newTask(record, !idSyntax.MatchString(record.ID))
+	_ = d.expireGrants(r.host.Now()) // mostly, none is over
+	if d.stage == quarantined {
+		d.send(freeze)
+	}
+	if record.Released || c.quiet {
+		_ = d.release(nil) // no record is of an ended task
+	}
+	c.derive(d, nil)
+	c.enforcer, c.endLogged = newEnforcer(d.settings), record.State == states[detached]
+	c.record, c.stage = record, stages[record.State]
+	c.task.status.Store(&status{record: c.record, stage: c.stage})
+	r.mu.Lock()
+	if r.bySlot[c.key%r.host.Slots()] = c.task; c.stage != detached {
+		r.byID[record.ID] = c.task
+	}
+	r.mu.Unlock()
+
+	// The first pass tries again whatever fails here, and reports it.
+	if !inKernel {
+		_ = c.load(d)
+	}
+	if d.stage != ended {
+		_ = c.enforcer.Attach(record, false)
+	}
+	r.work.Go(func() {
+		_ = c.load(d)
+		c.enforcer.Tidy()
+		select {
+		case <-r.opened:
+			c.setAlarm()
+			c.run()
+		case <-r.ctx.Done():
+		}
+	})
+}
+
+// Inherited returns the earlier daemon's tasks that still run, and those that do not.
+func (r *Registry) Inherited() (running, lost []*state.Task) { return r.Records(), r.lost }
+
+// Open ends the lost tasks, lets the others' reconcilers go on, and holds every later task to what the kernel supports.
+func (r *Registry) Open(support Support) {
+	r.support.Store(&support)
+	for _, record := range r.lost {
+		if record.State != states[detached] {
+			r.log.KeepRevision(record.PolicyDigest, record.Policy)
+			r.log.Append(event.Event{Kind: event.KindTask, Reason: event.ReasonEnded, Count: 1, Task: record.Subject(), Detail: "it did not outlast a reboot or a reset"})
+		}
+		r.store.End(record, true)
+	}
+	r.lost = nil
+	close(r.opened)
+	r.work.Go(r.watchPauses)
+}

@@ -1,0 +1,116 @@
+package state
+
+import (
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/internal/store"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// Stored is the records on the disk, which outlast a reboot. No change waits for the disk; Sync does.
+type Stored struct {
+	store   *store.Store
+	live    store.Table[*Task]
+	writers store.Table[*Task] // ended tasks whose marks remain
+}
+
+// In returns the records of a store.
+func In(s *store.Store) *Stored {
+	return &Stored{s, store.NewVitalTable[*Task](s, "tasks"), store.NewVitalTable[*Task](s, "writers")}
+}
+
+func encodeKey(key uint32) string { return string(binary.BigEndian.AppendUint32(nil, key)) }
+
+// Put stores a live task.
+func (s *Stored) Put(t *Task) {
+	s.live.RaiseSequence(uint64(t.Key))
+	s.live.Put(encodeKey(t.Key), t)
+}
+
+// End removes a live task. A writer is remembered, without its rules, so that
+// its marks can be explained.
+func (s *Stored) End(t *Task, writer bool) {
+	if writer {
+		brief := *t
+		brief.Policy, brief.Grants, brief.Attached, brief.Released = policy.New(t.Policy.Metadata.Name), nil, nil, false
+		s.writers.Put(encodeKey(t.Key), &brief)
+	}
+	s.live.Delete(encodeKey(t.Key))
+}
+
+// Sync waits for the changes so far to reach the disk.
+func (s *Stored) Sync(patience time.Duration) error { return s.store.Sync(patience) }
+
+// Fault says why changes are not reaching the disk just now, or returns nil.
+func (s *Stored) Fault() error { return s.store.Fault() }
+
+// LastKey returns the highest key that a stored task has ever had.
+func (s *Stored) LastKey() uint32 { return uint32(s.live.Sequence()) }
+
+// Live returns the tasks that have not ended, and the keys of those whose records are damaged.
+func (s *Stored) Live() (tasks []*Task, damaged []uint32) { return all(s.live) }
+
+// Writers returns the ended tasks that marked files.
+func (s *Stored) Writers() []*Task {
+	writers, _ := all(s.writers) // the marks of a damaged one stay, and name no task
+	return writers
+}
+
+func all(table store.Table[*Task]) (tasks []*Task, damaged []uint32) {
+	for _, name := range table.Keys("") {
+		if len(name) != 4 {
+			continue
+		}
+		key := binary.BigEndian.Uint32([]byte(name))
+		if t, found := table.Get(name); found && t.isWhole(key) {
+			tasks = append(tasks, t)
+		} else {
+			damaged = append(damaged, key)
+		}
+	}
+	return tasks, damaged
+}
+
+func (t *Task) isWhole(key uint32) bool { return t != nil && t.Key == key && t.Policy != nil }
+
+// Writer returns a task that marked files, even one whose end has not been stored.
+func (s *Stored) Writer(key uint32) (*Task, bool) {
+	t, found := s.writers.Get(encodeKey(key))
+	if !found {
+		t, found = s.live.Get(encodeKey(key))
+	}
+	return t, found && t.isWhole(key)
+}
+
+// Forget is for a writer of which no mark is left, and for a damaged record.
+func (s *Stored) Forget(key uint32) {
+	s.writers.Delete(encodeKey(key))
+	s.live.Delete(encodeKey(key))
+}
+
+// Encode returns the form in which a record is pinned.
+func (t *Task) Encode() []byte {
+	encoded, _ := json.Marshal(t) // no field can fail to encode
+	return encoded
+}
+
+// Merge returns the stored records with the pinned ones in their place or beside
+// them. What is pinned is what was last put in force, whatever the disk has done since.
+func Merge(stored []*Task, pinned map[uint32][]byte) []*Task {
+	byKey := map[uint32]*Task{}
+	for _, t := range stored {
+		byKey[t.Key] = t
+	}
+	for key, encoded := range pinned {
+		var t *Task
+		if json.Unmarshal(encoded, &t) == nil && t.isWhole(key) {
+			byKey[key] = t
+		}
+	}
+	return slices.SortedFunc(maps.Values(byKey), func(a, b *Task) int { return cmp.Compare(a.Key, b.Key) })
+}

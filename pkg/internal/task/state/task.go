@@ -1,0 +1,94 @@
+// Package state defines what is known of a task, and keeps that in the store
+// and in the kernel. A record is replaced, and never changed once it is shared.
+package state
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// A Task is the record of one task.
+type Task struct {
+	Key          uint32            `json:"key"`
+	ID           string            `json:"id"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Policy       *policy.Policy    `json:"policy"`
+	PolicyDigest string            `json:"policyDigest"`
+	Follows      bool              `json:"follows,omitempty"` // the policy of its name in --policy-dir
+	DNS          resolvconf.Config `json:"dns"`
+	Started      time.Time         `json:"started"`
+	Grants       []Grant           `json:"grants,omitempty"`
+	Resolvers    []netip.Addr      `json:"resolvers,omitempty"` // that it was given, beside its policy's
+	State        client.State      `json:"state,omitempty"`
+	Attached     *Attachment       `json:"attached,omitempty"` // nil if Seamwall made its cgroup
+	Released     bool              `json:"released,omitempty"` // it is to end, and leave what runs of it unenforced
+	Pod          *Pod              `json:"pod,omitempty"`
+	Gateway      client.Gateway    `json:"gateway,omitzero"`
+	Warnings     []string          `json:"warnings,omitempty"` // of its credentials
+
+	UID      uint32   `json:"uid,omitempty"`
+	Groups   []int    `json:"groups,omitempty"`
+	Home     string   `json:"home,omitempty"`
+	Writable []string `json:"writable,omitempty"`
+	Confined bool     `json:"confined,omitempty"`
+
+	// These hold only within one boot.
+	BootID      string `json:"bootId"`
+	StartedBoot uint64 `json:"startedBoot"` // nanoseconds on the boot clock
+	OwnerPID    int32  `json:"ownerPid"`
+	OwnerBirth  string `json:"ownerBirth"` // tells the owner from a later process with its pid
+}
+
+// A Pod says which life of a Kubernetes pod a task is.
+type Pod struct {
+	UID     string `json:"uid"`
+	Sandbox string `json:"sandbox"`         // the runtime's ID, which a restart of the whole pod changes
+	Claim   string `json:"claim,omitempty"` // the UID of its SandboxClaim
+}
+
+// A Grant is a destination or a socket that a live task was allowed beside its policy.
+type Grant struct {
+	To    string `json:"to"`
+	Until uint64 `json:"until,omitempty"` // nanoseconds on the boot clock
+}
+
+// Subject returns the task as events name it.
+func (t *Task) Subject() *event.Task {
+	labels := t.Labels
+	if labels == nil {
+		labels = map[string]string{}
+	}
+	return &event.Task{ID: t.ID, Policy: t.Policy.Metadata.Name, PolicyDigest: t.PolicyDigest, Labels: labels, UID: t.UID}
+}
+
+// Effective returns the task's policy with its grants and resolvers.
+func (t *Task) Effective() *policy.Policy {
+	p := *t.Policy
+	for _, resolver := range t.Resolvers {
+		if own := &p.Spec.Egress.Resolvers; !slices.Contains(*own, resolver) {
+			*own = append(slices.Clip(*own), resolver)
+		}
+	}
+	for _, grant := range t.Grants {
+		if socket, err := policy.ParseSocket(grant.To); err == nil {
+			p.Spec.Sockets.Allow = append(slices.Clip(p.Spec.Sockets.Allow), socket)
+		} else if to, err := policy.ParseDestination(grant.To); err == nil {
+			p.Spec.Egress.Allow = append(slices.Clip(p.Spec.Egress.Allow), policy.Rule{To: []policy.Destination{to}})
+		}
+	}
+	return &p
+}
+
+// ResolversInForce returns the servers that the task may ask.
+func (t *Task) ResolversInForce() []netip.Addr {
+	if own := t.Effective().Spec.Egress.Resolvers; len(own) > 0 {
+		return own
+	}
+	return t.DNS.Servers
+}
