@@ -72,7 +72,7 @@ guest-runtimes:
 
 # A shallow clone or a tarball has no earlier release to build.
 guest-upgrade:
-	if git cat-file -e $(EARLIER); then $(GO) run ./vmtests -kernels 6.12 -at cgroup -earlier $(EARLIER) -run TestUpgrade ./tests/egress ./tests/handoff; \
+	if git cat-file -e $(EARLIER); then $(GO) run ./vmtests -kernels 6.12 -at cgroup,interface -earlier $(EARLIER) -run TestUpgrade ./tests/egress ./tests/handoff; \
 	else echo "NOT TESTED: an upgrade from $(EARLIER), which this checkout lacks"; fi
 
 guest-install:

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,7 +23,12 @@ func TestAttachRefusesWhatItCannotGuard(t *testing.T) {
 		h.Finish(t, exec.Command("sh", "-ec", "for link in left tun7 tap7; do ip link del $link; done")).Want(t, 0)
 	})
 	attach := func(flags ...string) h.Result {
-		return h.Shared.Call(t, append([]string{"attach", "--task", "new", "--policy", policy}, flags...)...)
+		for flag, usual := range map[string]string{"--task": "new", "--policy": policy} {
+			if !slices.Contains(flags, flag) {
+				flags = append(flags, flag, usual)
+			}
+		}
+		return h.Shared.Call(t, append([]string{"attach"}, flags...)...)
 	}
 	for _, c := range []struct {
 		status int

@@ -11,7 +11,6 @@ import (
 )
 
 func TestUpgradeUnderTraffic(t *testing.T) {
-	h.OnlyAt(t, h.AtCgroup)
 	earlier := os.Getenv("SEAMWALL_TEST_BIN") + "/seamwall-earlier"
 	if _, err := os.Stat(earlier); err != nil {
 		t.Skip("this needs vmtests -earlier")
@@ -21,7 +20,10 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	first := daemon.Run(t, "", "--isolation", "none", "true")
 	first.Path = h.Public + "/seamwall-earlier" // which starts its own daemon
 	first.Finish(t).Want(t, 0, "started the daemon")
-	task, far := daemon.Task(t, "", "--allow", "ok.test"), h.Watch(t)
+	task, far := daemon.Task(t, "{egress: {allow: ok.test}}"), h.Watch(t)
+	cut := attached(t, daemon, reaching(otherAt7))
+	spare := socket(t, cut, unix.AF_INET, unix.SOCK_STREAM, 0)
+	daemon.Call(t, "quarantine", cut.ID).Want(t, 0)
 	address := at(resolve(t, task, bed.V4, "ok.test"), 443)
 	open, waiting := secure(dial(t, task, "tcp", address), "ok.test"), secure(dial(t, task, "tcp", address), "ok.test")
 	status, err := daemon.Status(t.Context())
@@ -30,8 +32,19 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	daemon.Start(t)
 	h.Must(t, get(open, "ok.test"), get(waiting, "ok.test"), get(secure(dial(t, task, "tcp", address), "ok.test"), "ok.test"))
 	wantErrno(t, get(secure(dial(t, task, "tcp", address), "twin.test"), "twin.test"), unix.ECONNRESET)
+	_, other := sockaddr(bed.V4.Other, bed.EchoPort)
+	wantErrno(t, unix.Connect(spare, other), unix.EPERM)
 	if wantErrno(t, tryEcho(task, "tcp", otherAt7), unix.EPERM); far.Saw("twin") || far.SawTo(bed.V4.Other, 0) {
 		t.Error("something refused arrived")
 	}
 	resolve(t, task, bed.V6, "ok.test")
+
+	// From now on, the tasks do not depend on the store.
+	daemon.Call(t, "quarantine", "--lift", cut.ID).Want(t, 0)
+	daemon.Stop(t)
+	h.Must(t, os.Remove(daemon.State+"/store.db"))
+	daemon.Start(t)
+	h.Must(t, get(open, "ok.test"), tryEcho(cut, "tcp", otherAt7))
+	task.SetPolicy(t, "{}")
+	wantErrno(t, get(open, "ok.test"), unix.ECONNABORTED)
 }

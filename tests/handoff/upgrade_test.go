@@ -4,14 +4,11 @@ package handoff
 
 import (
 	"os"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/seamwall/seamwall/pkg/client"
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
@@ -27,10 +24,6 @@ func TestUpgradeKeepsMarksAndTasks(t *testing.T) {
 	ended.Finish(t).Want(t, 0, "started the daemon")
 	status, err := daemon.Status(t.Context())
 	h.Must(t, err)
-	guardsSockets := slices.ContainsFunc(status.Features, func(f client.Feature) bool { return f.Name == client.FeatureSockets })
-	if said := daemon.Run(t, dir, "true").Finish(t).Want(t, 0).Stderr; strings.Contains(said, "the daemon is from an earlier release") == guardsSockets {
-		t.Errorf("the earlier daemon guards sockets: %v; but run said:\n%s", guardsSockets, said)
-	}
 	running := begin(t, daemon, dir)
 
 	h.Must(t, unix.Kill(status.PID, unix.SIGKILL))

@@ -21,7 +21,8 @@ import (
 type Daemon struct {
 	*client.Client
 	State   string
-	Stdout  *os.File // if it is set before Start
+	Stdout  *os.File                  // if it is set before Start
+	Wrap    func(*exec.Cmd) *exec.Cmd // likewise
 	flags   []string
 	process *exec.Cmd
 	exited  chan struct{}
@@ -58,6 +59,9 @@ func (d *Daemon) start() error {
 	}
 	defer log.Close()
 	process, exited := d.Command(append([]string{"daemon"}, d.flags...)...), make(chan struct{})
+	if d.Wrap != nil {
+		process = d.Wrap(process)
+	}
 	if process.Stderr = log; d.Stdout != nil {
 		process.Stdout = d.Stdout
 	}

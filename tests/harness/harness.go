@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -155,11 +156,14 @@ type Run struct {
 // Run prepares a task in a workspace, which is a new one if dir is "".
 func (d *Daemon) Run(t testing.TB, dir string, args ...string) Run {
 	t.Helper()
-	id, flags := unique("t"), []string{"--ro", Public}
-	if strings.Contains(strings.Join(args, " "), "--isolation none") {
-		flags = nil
+	id, flags := unique("t"), []string{"run"}
+	if !strings.Contains(strings.Join(args, " "), "--isolation none") {
+		flags = append(flags, "--ro", Public)
 	}
-	cmd := d.Command(append(append([]string{"run", "--task", id}, flags...), args...)...)
+	if !slices.Contains(args, "--task") {
+		flags = append(flags, "--task", id)
+	}
+	cmd := d.Command(append(flags, args...)...)
 	if cmd.Dir = dir; dir == "" {
 		cmd.Dir = Folder(t)
 	}

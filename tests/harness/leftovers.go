@@ -43,12 +43,13 @@ func (d *Daemon) Holdings(t testing.TB) map[string]int {
 	Must(t, err, err2)
 	cgroups, _ := filepath.Glob(CgroupMount() + "/" + d.Name() + "/task-*")
 	held := map[string]int{"descriptors": len(descriptors), "tasks": len(tasks), "cgroups": len(cgroups)}
-	own, _ := filepath.Glob(d.State + "/bpf/*/*")
-	system, _ := filepath.Glob("/sys/fs/bpf/" + d.Name() + "/*/*")
-	for _, path := range append(own, system...) {
+	records, _ := filepath.Glob(d.Pins() + "/records/*")
+	pins, _ := filepath.Glob(d.Pins() + "/*")
+	held["records"] = len(records)
+	for _, path := range pins {
 		m, err := ebpf.LoadPinnedMap(path, nil)
 		if err != nil {
-			continue // a link
+			continue // a folder
 		}
 		if m.Type() == ebpf.Hash || m.Type() == ebpf.LPMTrie || m.Type() == ebpf.SockHash {
 			for key, _ := m.NextKeyBytes(nil); key != nil; key, _ = m.NextKeyBytes(key) {

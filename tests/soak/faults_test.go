@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
@@ -28,6 +30,7 @@ import (
 var faults = map[string]func(*soak){
 	"kill": (*soak).kill, "swap policies": (*soak).swapAll, "churn tasks": (*soak).churnAll, "fill maps": (*soak).fillMaps,
 	"fill the disk": (*soak).fillDisk, "flush the firewall": (*soak).flush, "take a link's program": (*soak).displace,
+	"fill the node's maps": (*soak).fillNodesMaps, "stall the disk": (*soak).stallDisk, "lose the store": (*soak).loseStore,
 }
 
 func (s *soak) pause(most time.Duration) {
@@ -124,19 +127,76 @@ func (s *soak) fillMaps() {
 
 func (s *soak) fillDisk() {
 	s.now().exact = false
-	filler := s.daemon.State + "/filler"
-	h.Must(s, h.Unless(os.WriteFile(filler, make([]byte, 256<<20), 0o600) != nil, "the disk is not full"))
+	mend := s.disk.Fill(s)
 	stop := loop(s.changes()...)
 	h.Eventually(s, func() error {
 		status, err := s.daemon.Status(s.Context())
-		return cmp.Or(err, h.Unless(err != nil || slices.ContainsFunc(status.Checks, func(c client.Check) bool { return strings.Contains(c.Fault, "no space") }), "the log is still written"))
+		return cmp.Or(err, h.Unless(err != nil || slices.ContainsFunc(status.Checks, func(c client.Check) bool { return c.Name == "log" && strings.Contains(c.Fault, "no space") }), "the log is still written"))
 	})
 	if stop(); s.random.IntN(2) == 0 {
 		s.daemon.Kill(s)
 		s.daemon.Start(s)
 	}
-	h.Must(s, os.Remove(filler))
+	mend()
 	s.await(event.ReasonLogIO)
+}
+
+// tightenOne has a task that was made before a fault lose a flow during it.
+func (s *soak) tightenOne(fault func() (mend func())) {
+	h.At = []h.Point{h.AtBoth, h.AtInterface}[s.random.IntN(2)]
+	defer func() { h.At = h.AtCgroup }()
+	s.Run("tighten", func(t *testing.T) {
+		w := &worker{Task: s.daemon.Task(t, fmt.Sprintf("{egress: {allow: [%q, ok.test]}}", echo)), soak: s}
+		open, err := w.Dialer().Dial("tcp", echo)
+		h.Must(t, err)
+		defer open.Close()
+		h.Eventually(t, func() error { return w.lookUp("ok.test.") })
+		defer fault()()
+		if s.random.IntN(2) == 0 {
+			w.SetPolicy(t, "{egress: {allow: ok.test}}")
+		} else {
+			s.daemon.Call(t, "detach", w.ID).Want(t, 0)
+		}
+		_, _ = io.WriteString(open, forbidden) // the witness tells
+		for _, other := range s.workers {
+			h.Eventually(t, other.useNames)
+		}
+	})
+}
+
+func (s *soak) stallDisk() {
+	s.tightenOne(func() func() {
+		mend := s.disk.Stall(s)
+		s.pause(3 * time.Second)
+		return mend
+	})
+}
+
+// fillNodesMaps takes every free entry for a learned address, under a ruleset that no task has.
+func (s *soak) fillNodesMaps() {
+	s.tightenOne(func() func() {
+		learned, err := ebpf.LoadPinnedMap(s.daemon.Pins()+"/learned", nil)
+		h.Must(s, err)
+		keys := make([][5]uint32, learned.MaxEntries())
+		for i := range keys {
+			keys[i] = [5]uint32{math.MaxUint32, uint32(i)}
+		}
+		taken, err := learned.BatchUpdate(keys, make([][16]uint32, len(keys)), nil)
+		h.Must(s, h.Unless(errors.Is(err, unix.E2BIG), fmt.Sprint("the map is not full: ", err)))
+		return func() {
+			_, err := learned.BatchDelete(keys[:taken], nil)
+			h.Must(s, err, learned.Close())
+		}
+	})
+}
+
+func (s *soak) loseStore() {
+	s.now().exact = false
+	s.expected[event.ReasonCrashed]++
+	s.daemon.Kill(s)
+	h.Must(s, os.Remove(s.daemon.State+"/store.db"))
+	s.daemon.Start(s)
+	s.churnAll() // which takes new keys
 }
 
 // await is for a gap that must be reported once more.

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
@@ -25,6 +23,7 @@ func TestMain(m *testing.M) { h.Main(m) }
 type soak struct {
 	*testing.T
 	daemon   *h.Daemon
+	disk     *h.Disk
 	random   *rand.Rand
 	upstream *h.Upstream
 	workers  []*worker
@@ -47,11 +46,8 @@ const firstPort = 10000
 func TestSoak(t *testing.T) {
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SEAMWALL_SEED"), "1"), 10, 64)
 	s := &soak{T: t, daemon: h.NewDaemon(t), random: rand.New(rand.NewPCG(seed, seed)), upstream: h.NewUpstream(t), expected: map[event.Reason]int{}}
-	h.Must(t, err, os.Mkdir(s.daemon.State, 0o700), unix.Mount("tmpfs", s.daemon.State, "tmpfs", 0, "size=256m"))
-	t.Cleanup(func() {
-		s.daemon.Call(t, "reset").Want(t, 0)
-		h.Must(t, unix.Unmount(s.daemon.State, unix.MNT_DETACH))
-	})
+	h.Must(t, err)
+	s.disk = s.daemon.OnOwnDisk(t)
 	h.Shared.Call(t, "reset").Want(t, 0) // a node has one gateway
 	idle, far := s.daemon.Start(t).Holdings(t), h.Watch(t)
 	for _, h.At = range []h.Point{h.AtInterface, h.AtBoth, h.AtCgroup} {

@@ -62,9 +62,6 @@ func (k *Kernel) OpenHandoff(quota uint32) (*Handoff, error) {
 		return nil, err
 	}
 	h.Inherited = inherited
-	for _, retired := range []string{"changes", "inspections"} { // held nothing that outlasts a call
-		_ = os.Remove(filepath.Join(k.pins, retired))
-	}
 	return h, nil
 }
 

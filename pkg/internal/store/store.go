@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -56,6 +57,9 @@ func guarded(path string, use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
+			if _, isFault := cause.(runtime.Error); isFault {
+				cause = "a page is missing or malformed"
+			}
 			err = &DamagedError{path, cause}
 		}
 	}()

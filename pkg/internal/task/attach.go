@@ -42,8 +42,10 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	if err := vetNames(spec.ID, spec.Labels); err != nil {
 		return nil, err
 	}
-	if t := r.attachedAs(spec.ID); t != nil {
-		return t.reattach(spec)
+	for t := r.attachedAs(spec.ID); t != nil; t = r.attachedAs(spec.ID) {
+		if described, err := t.reattach(spec); t.isLive() || err == nil { // or else it has just ended
+			return described, err
+		}
 	}
 	if !spec.hasParts() {
 		return nil, fault.Invalid.Errorf("no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
@@ -63,10 +65,9 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 	}
 	wasHeld := len(r.claimants(nil, record.Attached)) > 0
 	t, err := r.create(record, new(enforce.Origin), false, spec.Actor)
-	if err != nil {
-		if other := r.attachedAs(spec.ID); other != nil { // two requests have raced to make it
-			return other.reattach(spec)
-		}
+	if t == nil && r.attachedAs(spec.ID) != nil { // two requests have raced to make it
+		return r.Attach(spec)
+	} else if err != nil {
 		return nil, err
 	}
 	described := t.describeToStarter()

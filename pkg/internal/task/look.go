@@ -29,7 +29,8 @@ func (c *reconciler) look() {
 	c.prune(false)
 	c.expireGrants() // its alarm does not count the time for which the host slept
 	d, now := c.want.Load(), c.registry.host.Now()
-	if d.paused && now >= uint64(d.settings.Task.PausedUntil)*1e9 {
+	// A pause ends by itself, and can be set with the daemon stuck.
+	if until := c.registry.pauses.Of(c.key).Egress; d.stage == running && (until != d.settings.Task.PausedUntil || d.paused && now >= uint64(until)*1e9) {
 		_, _ = c.propose(0, func(*desired) error { return nil }) // it can only have ended
 	}
 	if d.stage == running && d.hasExpired(now) {

@@ -87,16 +87,16 @@ func (r *Registry) Pause(p client.Pause, resume bool, actor *event.Actor) (clien
 	}
 	r.pausing.Unlock()
 	// Even after a failure, as some of the pauses may have changed.
-	err = errors.Join(err, r.followPauses())
+	err = errors.Join(err, r.followPauses(key))
 	return Until(r.pauses.Of(key)), err
 }
 
 // followPauses brings the tasks' egress into line. It does not wait long for a task that is busy: by then that one is held, if it must be.
-func (r *Registry) followPauses() (err error) {
+func (r *Registry) followPauses(key uint32) (err error) {
 	var changes []*outcome
 	for _, t := range r.all() {
 		d, unchanged := t.propose(0, func(d *desired) error {
-			if d.stage != running || d.settings.Task.PausedUntil == r.pauses.Of(t.key).Egress {
+			if d.stage != running || key != kernel.Node && key != t.key {
 				return errNoChange
 			}
 			return nil

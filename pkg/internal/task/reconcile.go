@@ -72,6 +72,9 @@ func (c *reconciler) apply(d *desired) bool {
 	if errors.Is(rules, egress.ErrOvertaken) {
 		return false // the next pass answers for this one
 	}
+	if c.origin == nil && rules == nil && c.generation != d.generation { // what follows may take long
+		c.showRules(d)
+	}
 	if c.origin != nil && rules == nil {
 		rules = c.begin(d)
 	}
@@ -101,6 +104,16 @@ func (c *reconciler) apply(d *desired) bool {
 	d.outcome.settle(rules, attaching)
 	c.enforcer.Tidy()
 	return errors.Join(c.faults...) == nil
+}
+
+// showRules publishes a record whose rules are in force, with what the task was attached to before.
+func (c *reconciler) showRules(d *desired) {
+	if s := c.task.status.Load(); s != nil {
+		shown, record := *s, *d.record
+		record.Attached = s.record.Attached
+		shown.record, shown.generation = &record, d.generation
+		c.task.status.Store(&shown)
+	}
 }
 
 func (o *outcome) settle(rules, attached error) {

@@ -189,14 +189,19 @@ func TestARefusedEventHoldsUpNoOtherAndIsStillOwed(t *testing.T) {
 				}
 				return nil
 			}}
-			n := start(t, dir, r)
+			n, choosy := start(t, dir, r), r.answer
+			r.set(always(errDown)) // so that the next three are read together
+			n.emit("first")
+			synctest.Wait()
 			n.emit("a", "hostile", "b")
+			synctest.Wait()
+			r.set(choosy)
 			time.Sleep(10 * time.Minute)
-			r.want(t, "a", "b")
+			r.want(t, "first", "a", "b")
 			n.stop(t)
 			r.set(always(nil))
 			defer start(t, dir, r).stop(t)
-			r.want(t, "a", "b", "hostile")
+			r.want(t, "first", "a", "b", "hostile")
 		})
 	}
 }
