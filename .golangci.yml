@@ -18,12 +18,15 @@ linters:
             - {pkg: github.com/seamwall/seamwall/pkg/internal/kernel, desc: a source asks for tasks}
             - {pkg: github.com/seamwall/seamwall/pkg/internal/egress, desc: a source asks for tasks}
         guards:
-          files: ["**/pkg/internal/{egress,handoff,gateway,kernel}/**"]
+          files: ["**/pkg/internal/{egress,handoff,kernel}/**"]
           deny:
             - {pkg: github.com/seamwall/seamwall/pkg/internal/source, desc: a guard does not know where tasks come from}
-            - {pkg: github.com/seamwall/seamwall/pkg/internal/eventlog, desc: a guard only emits events}
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/events/eventlog, desc: a guard only emits events}
+        statuses:
+          files: ["**/pkg/internal/{task,handoff,store,kernel,assure}/**"]
+          deny: [{pkg: net/http, desc: "only daemon/api knows HTTP statuses; return a fault.Kind"}]
         readers:
-          files: ["**/pkg/internal/{eventlog,evidence,sink,metrics,report,learn}/**", "**/pkg/{policy,event,client}/**"]
+          files: ["**/pkg/internal/{events,authoring,store}/**", "**/pkg/{policy,event,client}/**"]
           deny:
             - {pkg: github.com/seamwall/seamwall/pkg/internal/kernel, desc: this knows only events and policies}
             - {pkg: github.com/seamwall/seamwall/pkg/internal/task, desc: this knows only events and policies}

@@ -5,7 +5,9 @@ info:
   description: >
     HTTP and JSON on the Unix socket /run/seamwall/seamwall.sock. Root may call it, and so may the
     members of the daemon's group, for their own tasks and files. Nobody may from inside a task. Fields
-    may be added to answers.
+    may be added to answers. A query parameter that is empty, unknown or repeated is refused with 400. So is
+    a field that is unknown or repeated, and an empty task, only, for, cgroups, interfaces or addresses.
+    A member with too many connections open gets 429.
 paths:
   /v1/status:
     get:

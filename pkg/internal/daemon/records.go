@@ -45,7 +45,7 @@ func withTasks(l layout.Layout, use func([]*state.Task, *state.Stored) error) (e
 		}
 	}
 	for _, record := range state.Merge(records, pinned) {
-		if record.BootID == bootID {
+		if record.BootID == bootID && !record.Ended {
 			tasks = append(tasks, record)
 		}
 	}

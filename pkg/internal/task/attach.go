@@ -98,7 +98,11 @@ func (t *task) reattach(spec AttachSpec) (*client.Task, error) {
 	var before state.Task
 	var notes []*note
 	var after step
-	d, err := t.propose(valid|stored, func(d *desired) error {
+	demands := valid | stored
+	if spec.Pod != nil { // as for Reload, the cluster keeps the policy, and nobody is there to be told no
+		demands = 0
+	}
+	d, err := t.propose(demands, func(d *desired) error {
 		before, notes, after = *d.record, nil, loaded
 		if err := errors.Join(d.mustRun(), t.vetChange(&before, spec)); err != nil {
 			return err

@@ -39,7 +39,7 @@ func (c *reconciler) end(d *desired) bool {
 
 // finish stops or releases what is left of the task, and logs its end.
 func (c *reconciler) finish(d *desired) (err error) {
-	r, record := c.registry, d.record
+	record := d.record
 	switch {
 	case record.Attached == nil:
 		if err = c.enforcer.Destroy(); err != nil { // what will not die may at least send nothing
@@ -66,15 +66,21 @@ func (c *reconciler) finish(d *desired) (err error) {
 	if record.Released {
 		c.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReleased, Actor: d.actor, Detail: record.Attached.String()})
 	}
-	c.mu.Lock()
-	c.forgotten = true
 	if (ending.Stored || d.abandoned) && !c.quiet { // a record that stays behind is ended again by the next daemon
-		r.store.End(record, ending.Writer)
+		c.forget(*record, ending.Writer)
 	}
-	c.mu.Unlock()
 	c.record, c.stage, c.marked, c.faults = record, ended, ending.Marked, nil
 	c.publish()
 	return nil
+}
+
+func (c *reconciler) forget(record state.Task, writer bool) {
+	c.mu.Lock()
+	c.forgotten = true
+	c.registry.store.End(&record, writer)
+	c.mu.Unlock()
+	record.Ended = true
+	_ = c.registry.host.PinRecord(c.key, record.Encode()) // or else the next daemon may end it again
 }
 
 // logEnd logs all that the task has sent, and then its end.

@@ -35,8 +35,8 @@ func NewRegistry(h *enforce.Host, pauses Pauses, s *state.Stored, log *eventlog.
 		s.Forget(key)
 	}
 	for _, record := range estate.Lost {
-		if !idSyntax.MatchString(record.ID) { // a self-test's
-			s.End(record, false)
+		if record.Ended || !idSyntax.MatchString(record.ID) { // or it is a self-test's
+			s.End(record, record.Ended)
 			continue
 		}
 		s.Put(record)

@@ -36,7 +36,7 @@ var (
 	limitReasons  = []event.Reason{event.ReasonQuota, event.ReasonRate, event.ReasonBudget, event.ReasonTTL}
 	gapReasons    = []event.Reason{
 		event.ReasonUnavailable, event.ReasonFirewall, event.ReasonDisplaced, event.ReasonLateLink, event.ReasonLatePod, event.ReasonPolicyFault,
-		event.ReasonMarksLost, event.ReasonRescanned, event.ReasonQuota, event.ReasonLogAltered,
+		event.ReasonMarksLost, event.ReasonRescanned, event.ReasonQuota, event.ReasonLogAltered, event.ReasonNotLoaded,
 	}
 	uses = []string{"exec", "library", "startup", "config", "script", "shared", taskWrite}
 )

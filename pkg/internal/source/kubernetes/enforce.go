@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
@@ -37,11 +38,16 @@ type life struct {
 
 func ownActor() *event.Actor { return &event.Actor{PID: int32(os.Getpid())} }
 
-// reconcile brings the tasks of some pods into line with the cluster.
-func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
+// reconcile brings the tasks of some pods into line with the cluster. Each pod has a
+// goroutine of its own, so that a slow policy or disk keeps no other pod waiting.
+func (s *Source) reconcile(ctx context.Context, stale map[string]bool, work *sync.WaitGroup) {
 	for _, b := range s.runtime.list(func(uid string) bool { return stale[""] || stale[uid] }) {
-		if ctx.Err() == nil {
-			s.runtime.settle(b.id, s.enforce(ctx, &b))
+		s.mu.Lock()
+		_, isBusy := s.busy[b.uid]
+		s.busy[b.uid] = true
+		s.mu.Unlock()
+		if !isBusy {
+			work.Go(func() { s.reconcilePod(ctx, b.uid) })
 		}
 	}
 	if stale[""] && s.cluster.isSynced() {
@@ -57,6 +63,23 @@ func (s *Source) reconcile(ctx context.Context, stale map[string]bool) {
 		s.notes.keepOnly(exists)
 		s.status.keepOnly(exists)
 		s.policies.keepOnly(s.cluster.policies.all())
+	}
+}
+
+func (s *Source) reconcilePod(ctx context.Context, uid string) {
+	for {
+		s.mu.Lock()
+		again := s.busy[uid] && ctx.Err() == nil
+		if s.busy[uid] = false; !again {
+			delete(s.busy, uid)
+		}
+		s.mu.Unlock()
+		if !again {
+			return
+		}
+		for _, b := range s.runtime.list(func(other string) bool { return other == uid }) {
+			s.runtime.settle(b.id, s.enforce(ctx, &b))
+		}
 	}
 }
 

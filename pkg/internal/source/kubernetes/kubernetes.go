@@ -53,12 +53,14 @@ type Source struct {
 	mu   sync.Mutex
 	// stale has the UIDs of the pods to look at again, and "" for all.
 	stale map[string]bool
+	// busy has those of the pods that are being looked at, and whether each must be once more.
+	busy map[string]bool
 }
 
 // New finds the API server, and contacts nothing yet.
 func New(opts Options) (*Source, error) {
 	s := &Source{
-		Options: opts, actor: ownActor(), wake: make(chan struct{}, 1), stale: map[string]bool{},
+		Options: opts, actor: ownActor(), wake: make(chan struct{}, 1), stale: map[string]bool{}, busy: map[string]bool{},
 		lives: store.NewTable[life](opts.Store, "pods"), applied: store.NewTable[appliedPause](opts.Store, "cluster-pauses"),
 	}
 	server, err := connect(opts.Kubeconfig)
@@ -108,7 +110,7 @@ func (s *Source) Run(ctx context.Context) {
 		stale := s.stale
 		s.stale = map[string]bool{}
 		s.mu.Unlock()
-		s.reconcile(ctx, stale)
+		s.reconcile(ctx, stale, &work)
 	}
 }
 

@@ -54,9 +54,10 @@ func BootID() (string, error) {
 
 // An Estate is what an earlier daemon has left.
 type Estate struct {
-	Running, Lost []*state.Task
-	InKernel      map[uint32]*kernel.Inherited
-	Strays        int // tasks in the kernel of which nothing is known, and which are now cut off
+	Running  []*state.Task
+	Lost     []*state.Task // with those that have Ended
+	InKernel map[uint32]*kernel.Inherited
+	Strays   int // tasks in the kernel of which nothing is known, and which are now cut off
 }
 
 // Inherit sorts the stored and the pinned records, and removes from the host what belongs to no running task.
@@ -69,7 +70,7 @@ func (h *Host) Inherit(stored []*state.Task, bootID string) (e Estate, err error
 	for _, record := range state.Merge(stored, pinned) {
 		err = errors.Join(err, h.RaiseKeys(record.Key))
 		own := slices.Index(strays, h.CgroupOf(record.Key))
-		if record.BootID != bootID || record.Attached == nil && own < 0 {
+		if record.Ended || record.BootID != bootID || record.Attached == nil && own < 0 {
 			e.Lost, err = append(e.Lost, record), errors.Join(err, h.UnpinRecord(record.Key))
 			continue
 		}

@@ -37,7 +37,7 @@ func (s *Stored) Put(t *Task) {
 func (s *Stored) End(t *Task, writer bool) {
 	if writer {
 		brief := *t
-		brief.Policy, brief.Grants, brief.Attached, brief.Released = policy.New(t.Policy.Metadata.Name), nil, nil, false
+		brief.Policy, brief.Grants, brief.Attached, brief.Released, brief.Ended = policy.New(t.Policy.Metadata.Name), nil, nil, false, false
 		s.writers.Put(encodeKey(t.Key), &brief)
 	}
 	s.live.Delete(encodeKey(t.Key))

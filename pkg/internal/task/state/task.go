@@ -28,6 +28,7 @@ type Task struct {
 	State        client.State      `json:"state,omitempty"`
 	Attached     *Attachment       `json:"attached,omitempty"` // nil if Seamwall made its cgroup
 	Released     bool              `json:"released,omitempty"` // it is to end, and leave what runs of it unenforced
+	Ended        bool              `json:"ended,omitempty"`    // only in a pinned record, which the store may not have caught up with
 	Pod          *Pod              `json:"pod,omitempty"`
 	Gateway      client.Gateway    `json:"gateway,omitzero"`
 	Warnings     []string          `json:"warnings,omitempty"` // of its credentials
