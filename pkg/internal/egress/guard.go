@@ -114,7 +114,7 @@ func (g *Guard) Remove() error {
 		err = errors.Join(err, g.ForgetCgroup(m.Cgroup))
 	}
 	for _, link := range g.guarded() {
-		err = errors.Join(err, g.ForgetLink(link.Index))
+		err = errors.Join(err, g.ForgetLink(link))
 	}
 	g.learning.Lock()
 	defer g.learning.Unlock()

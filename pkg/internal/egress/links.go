@@ -120,19 +120,19 @@ func (g *Guard) RepairLink(index int) (bool, error) {
 	return l.Repair(index)
 }
 
-// ForgetLink is for a link that is gone, has been released, or is another task's now.
-func (g *Guard) ForgetLink(index int) error {
-	links := g.guarded()
-	at := slices.IndexFunc(links, func(link kernel.Link) bool { return link.Index == index })
-	if at < 0 {
-		return nil
+// ForgetLink is for a link that is gone, has been released, or is another task's now. An earlier daemon may have added it.
+func (g *Guard) ForgetLink(link kernel.Link) error {
+	l, err := g.engine.openLinks()
+	if err != nil {
+		return err
 	}
-	link := links[at]
-	others := slices.Delete(links, at, at+1)
 	g.mu.Lock()
-	g.links = others
+	if at := slices.IndexFunc(g.links, func(known kernel.Link) bool { return known.Index == link.Index }); at >= 0 {
+		link = g.links[at]
+		g.links = slices.Delete(g.links, at, at+1)
+	}
 	g.mu.Unlock()
-	return g.engine.links.Load().Forget(g.key, link, others)
+	return l.Forget(g.key, link, g.guarded())
 }
 
 // Sweep has the kernel count the bytes of the flows on links, which it otherwise does every few seconds.

@@ -16,7 +16,7 @@ type Inherited struct {
 // removes those, and what a daemon that died had half built. Call it once, before any task is set.
 func (k *Kernel) Inherit(live func(key uint32) bool) (tasks map[uint32]*Inherited, strays int, err error) {
 	tasks = map[uint32]*Inherited{}
-	rulesets := map[uint32]*Ruleset{k.refuseAll.id: k.ruleset(0)}
+	rulesets := map[uint32]*Ruleset{k.refuseAll.id: k.refuseAll}
 	var removing error
 	err = eachEntry(k.egress.Tasks, func(_ *uint32, t *egressTask) {
 		switch {
@@ -34,8 +34,11 @@ func (k *Kernel) Inherit(live func(key uint32) bool) (tasks map[uint32]*Inherite
 	if err = errors.Join(err, removing); err != nil {
 		return nil, 0, fmt.Errorf("read the tasks in the kernel: %w", err)
 	}
+	if err := k.readRulesets(rulesets); err != nil {
+		return nil, 0, fmt.Errorf("read the rules in the kernel: %w", err)
+	}
 	return tasks, strays, errors.Join(
-		k.readRulesets(rulesets), k.readMemos(tasks),
+		k.replaceRefuseAlls(tasks), k.readMemos(tasks),
 		removeWhere(k.egress.InnerEnds, func(end *egressInnerEnd) bool { return !live(end.Task) }),
 		removeWhere(k.egress.Cgroups, func(id *uint64) bool {
 			var key uint32
@@ -46,12 +49,12 @@ func (k *Kernel) Inherit(live func(key uint32) bool) (tasks map[uint32]*Inherite
 // readRulesets fills in what the maps hold of some rulesets, and removes all others.
 func (k *Kernel) readRulesets(kept map[uint32]*Ruleset) error {
 	isStray := func(id uint32, note func(*Ruleset)) bool {
-		if r := kept[id]; r != nil {
+		if r := kept[id]; r != nil && !r.shared {
 			note(r)
 		}
 		return kept[id] == nil
 	}
-	err := errors.Join(
+	return errors.Join(
 		removeWhere(k.egress.Learned, func(key *egressLearnedKey) bool {
 			return isStray(key.Ruleset, func(r *Ruleset) { r.learned[key.Addr.addr()] = struct{}{} })
 		}),
@@ -61,10 +64,32 @@ func (k *Kernel) readRulesets(kept map[uint32]*Ruleset) error {
 		removeWhere(k.egress.Prefixes, func(key *egressPrefixKey) bool {
 			return isStray(key.Ruleset, func(r *Ruleset) { r.prefixes = append(r.prefixes, *key) })
 		}))
-	for _, r := range kept {
-		r.shared = len(r.prefixes) <= 1 // a task's own has one for each family
+}
+
+// replaceRefuseAlls gives this daemon's to the tasks that have an earlier one's, and removes that.
+func (k *Kernel) replaceRefuseAlls(tasks map[uint32]*Inherited) error {
+	replaced := map[*Ruleset]bool{}
+	for key, left := range tasks {
+		if left.Ruleset.shared || len(left.Ruleset.prefixes) != 1 { // a task's own has one for each family
+			continue
+		}
+		var task egressTask
+		if err := k.egress.Tasks.Lookup(key%k.Slots(), &task); err != nil {
+			return err
+		}
+		replaced[left.Ruleset], left.Ruleset, task.Ruleset = true, k.refuseAll, k.refuseAll.id
+		if err := k.egress.Tasks.Put(key%k.Slots(), &task); err != nil {
+			return err
+		}
 	}
-	return err
+	for set := range replaced {
+		if err := k.WaitForPrograms(); err != nil {
+			return err
+		} else if err := set.Remove(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (k *Kernel) readMemos(tasks map[uint32]*Inherited) error {

@@ -68,7 +68,7 @@ func (k *Kernel) newRefuseAll() (*Ruleset, error) {
 	return r, err
 }
 
-// IsShared reports whether it is a RefuseAll, of this daemon or an earlier one. Nothing may be added to that.
+// IsShared reports whether it is RefuseAll, to which nothing may be added.
 func (r *Ruleset) IsShared() bool { return r.shared }
 
 // AddPrefix gives a class to the addresses of a prefix that no longer one covers.

@@ -125,7 +125,7 @@ func (t *Task) Drop(gone, claimed *state.Attachment) error {
 		if l, absent := network.Tagged(link.Index, t.tag(link.Index)); absent == nil {
 			_ = untag(l, t.tag(link.Index)) // its next task removes what stays
 		}
-		err = errors.Join(err, t.ForgetLink(link.Index))
+		err = errors.Join(err, t.ForgetLink(inKernel(link)))
 	}
 	if err != nil {
 		return err
@@ -135,6 +135,15 @@ func (t *Task) Drop(gone, claimed *state.Attachment) error {
 	defer t.mu.Unlock()
 	t.touched = left
 	return nil
+}
+
+// Remove takes the task out of the kernel. Its cgroups keep their programs, which then pass nothing.
+func (t *Task) Remove() error {
+	err := t.Guard.Remove()
+	for _, c := range t.Touched().Cgroups { // the guard knows none that was gone before this daemon started
+		err = errors.Join(err, t.ForgetCgroup(c.ID))
+	}
+	return err
 }
 
 func logFailure(what string, record *state.Task, err error) {

@@ -39,6 +39,10 @@ func untag(l *network.Link, tag string) error {
 	return err
 }
 
+func inKernel(link state.Link) kernel.Link {
+	return kernel.Link{Index: link.Index, Sources: link.Sources, Netns: link.Netns, Inner: link.Inner}
+}
+
 // attachLink passes over a link that is gone, unless it is fresh to the task.
 func (t *Task) attachLink(link state.Link, fresh bool) error {
 	l, err := network.ByIndex(link.Index)
@@ -55,7 +59,7 @@ func (t *Task) attachLink(link state.Link, fresh bool) error {
 	if err := l.Tag(t.tag(link.Index)); err != nil {
 		return err
 	}
-	err = t.AddLink(kernel.Link{Index: link.Index, Sources: link.Sources, Netns: link.Netns, Inner: link.Inner})
+	err = t.AddLink(inKernel(link))
 	if err == nil && fresh && l.Up {
 		err = t.ProveLink(link.Index)
 	}
