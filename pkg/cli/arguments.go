@@ -9,8 +9,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 )
 
-// turnedOffByEmpty are the daemon's flags for which an empty value means none.
-var turnedOffByEmpty = []string{"config", "policy-dir", "catalogue", "group", "metrics-address", "node"}
+// mayBeEmpty has, by command, the flags for which an empty value means none. Runtimes store such calls of the hook.
+var mayBeEmpty = map[string][]string{"daemon": {"config", "policy-dir", "catalogue", "group", "metrics-address", "node"}, oci.HookCommand: {"state-dir"}}
 
 // readArguments lets flags follow a command's arguments, which the library does not. It refuses
 // an empty value, as from a variable that is not set, and a second value for a flag that takes one:
@@ -69,7 +69,7 @@ func valueFlag(flags []cli.Flag, name string) cli.Flag {
 
 func vetValue(command string, flag cli.Flag, value string, earlier map[string]string) error {
 	name := flag.Names()[0]
-	if strings.TrimSpace(value) == "" && (command != "daemon" || !slices.Contains(turnedOffByEmpty, name)) {
+	if strings.TrimSpace(value) == "" && !slices.Contains(mayBeEmpty[command], name) {
 		return usagef("--%s is empty (give it a value, or leave it out)", name)
 	}
 	_, isList := flag.(*cli.StringSliceFlag)

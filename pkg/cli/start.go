@@ -62,7 +62,10 @@ func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 		return nil, nil, err
 	}
 	logStart, _ := log.Seek(0, io.SeekEnd)
-	daemon := exec.Command(self, "daemon", "--state-dir="+in.dir)
+	daemon := exec.Command(self, "daemon")
+	if in.dir != "" {
+		daemon.Args = append(daemon.Args, "--state-dir", in.dir)
+	}
 	daemon.Dir, daemon.Env, daemon.Stderr = "/", []string{}, log
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {

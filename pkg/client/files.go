@@ -89,7 +89,7 @@ func (c *Client) File(ctx context.Context, path string) (*File, error) {
 // FileAsRead is File for a file that the caller has read. It fails if the file is
 // unmarked and no longer has the digest of what was read.
 func (c *Client) FileAsRead(ctx context.Context, path, digest string) (*File, error) {
-	return call[File](ctx, c, http.MethodGet, "files?"+url.Values{"path": {path}, "digest": {digest}}.Encode(), nil)
+	return call[File](ctx, c, http.MethodGet, withQuery("files", map[string]any{"path": path, "digest": digest}), nil)
 }
 
 // Approve lets the host run a file as it is now. If digest is not empty, the

@@ -25,7 +25,7 @@ func TestNoFlagTakesAnEmptyOrASecondValue(t *testing.T) {
 			return
 		}
 		for _, flag := range valued.FindAllStringSubmatch(help, -1) {
-			if tried++; command[0] != "daemon" { // where it turns a setting off
+			if tried++; command[0] != "daemon" && command[0] != "oci-hook" { // where it means none
 				h.Shared.Call(t, append(command, flag[1], "")...).Want(t, 2, flag[1]+" is empty")
 				h.Shared.Call(t, append(command, flag[1]+"=")...).Want(t, 2, flag[1]+" is empty")
 			}

@@ -201,7 +201,7 @@ func (k *Kernel) removeHandoff() error {
 	}
 	err = os.RemoveAll(filepath.Join(k.pins, "links"))
 	for name := range spec.Maps {
-		if name[0] != '.' && name != handoffMapTasks && name != handoffMapUsages && name != handoffMapPauses { // egress has those too
+		if name[0] != '.' && !slices.Contains([]string{handoffMapTasks, handoffMapUsages, handoffMapPauses, handoffMapCgroups}, name) { // egress has those too
 			err = errors.Join(err, os.RemoveAll(filepath.Join(k.pins, name)))
 		}
 	}

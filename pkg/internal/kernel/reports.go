@@ -51,9 +51,6 @@ func (h *Handoff) Attempts() (*Ring[Attempt], error) {
 		if r.Path.Complete == abstract {
 			a.Path = "@" + string(r.Path.Names[:r.Path.Size])
 		}
-		if a.Use == 0 && a.Cause == CauseMarked { // from a release that gave no causes
-			a.Cause = CauseFull
-		}
 		return a
 	})
 }
