@@ -274,6 +274,7 @@ components:
         sockets: {enum: [enforce, best-effort, audit, unavailable, "off"]}
         paused: {$ref: "#/components/schemas/Paused"}
         uid: {type: integer}
+        grants: {type: array, description: "What it has been allowed beside its policy, with the time left", items: {type: object, properties: {to: {type: string}, for: {type: string}}}}
         warnings: {type: array, items: {type: string}}
         marked: {type: integer, description: "Files that it wrote last, and that still exist"}
         seq: {type: integer, description: "Of the event of its start or, once it has ended, of its end"}

@@ -29,14 +29,19 @@ func readArguments(app *cli.App, args []string) ([]string, error) {
 		case isFlag:
 			head = append(head, arg)
 			name, value, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-			flag := valueFlag(flags, name)
-			if flag == nil {
-				continue
-			} else if !joined {
-				if i++; i == len(args) {
-					return args, nil
-				}
+			flag := flagNamed(flags, name)
+			switch {
+			case flag == nil || joined:
+			case !takesValue(flag):
+				value = "true"
+			case i+1 == len(args) || isFlagWord(flags, args[i+1]):
+				return nil, usagef("--%s has no value (is a variable not set?)", name)
+			default:
+				i++
 				head, value = append(head, args[i]), args[i]
+			}
+			if flag == nil { // the library says what is wrong
+				continue
 			}
 			if err := vetValue(command, flag, value, values); err != nil {
 				return nil, err
@@ -57,14 +62,22 @@ func readArguments(app *cli.App, args []string) ([]string, error) {
 	return slices.Concat(head, []string{"--"}, operands), nil
 }
 
-// valueFlag returns the flag with a name, unless it takes no value.
-func valueFlag(flags []cli.Flag, name string) cli.Flag {
-	for _, flag := range flags {
-		if _, isBool := flag.(*cli.BoolFlag); !isBool && slices.Contains(flag.Names(), name) {
-			return flag
-		}
+func flagNamed(flags []cli.Flag, name string) cli.Flag {
+	if i := slices.IndexFunc(flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) }); i >= 0 {
+		return flags[i]
 	}
 	return nil
+}
+
+func takesValue(flag cli.Flag) bool {
+	_, isBool := flag.(*cli.BoolFlag)
+	return flag != nil && !isBool
+}
+
+// isFlagWord reports whether a word is one of a command's flags, or ends them. To be a value, it must follow an =.
+func isFlagWord(flags []cli.Flag, word string) bool {
+	name, _, _ := strings.Cut(strings.TrimLeft(word, "-"), "=")
+	return word == "--" || strings.HasPrefix(word, "-") && flagNamed(flags, name) != nil
 }
 
 func vetValue(command string, flag cli.Flag, value string, earlier map[string]string) error {
@@ -73,6 +86,9 @@ func vetValue(command string, flag cli.Flag, value string, earlier map[string]st
 		return usagef("--%s is empty (give it a value, or leave it out)", name)
 	}
 	_, isList := flag.(*cli.StringSliceFlag)
+	if key, rest, _ := strings.Cut(value, "="); name == "label" { // each key takes one
+		name, value, isList = name+" "+key, rest, false
+	}
 	if first, repeated := earlier[name]; repeated && !isList && first != value {
 		return usagef("--%s takes one value, and is given both %.60q and %.60q", name, first, value)
 	}

@@ -51,7 +51,7 @@ func complete(app *cli.App, words []string) {
 			valueOf = ""
 		case word == "--", command.Name == "run" && word == flag:
 			return
-		case word != flag && valueFlag(command.Flags, flag) != nil:
+		case word != flag && takesValue(flagNamed(command.Flags, flag)):
 			valueOf = flag
 		case next >= 0:
 			command = command.Subcommands[next]

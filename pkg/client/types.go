@@ -91,6 +91,7 @@ type Task struct {
 	Handoff  policy.Mode `json:"handoff"`
 	Sockets  policy.Mode `json:"sockets"`
 	Paused   Paused      `json:"paused,omitzero"`
+	Grants   []Grant     `json:"grants,omitempty"` // each with the time that it has left
 	Warnings []string    `json:"warnings,omitempty"`
 	// Marked counts the files that it wrote last, and that still exist. Once it
 	// has ended, those on a file system that only it had mounted are left out.

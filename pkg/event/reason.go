@@ -152,7 +152,7 @@ var meanings = map[Reason]string{
 	ReasonEnded:             "the task ended",
 	ReasonApproved:          "a file was approved",
 	ReasonPolicyChanged:     "a live task got a new policy",
-	ReasonPolicyFault:       "a policy file is bad, so its last good version, if any, stays in force; or a policy has left the folder",
+	ReasonPolicyFault:       "a policy is bad or gone",
 	ReasonReset:             "everything was removed from the kernel",
 	ReasonUnavailable:       "the kernel cannot enforce a feature that the task would have had",
 	ReasonFirewall:          "Seamwall's nftables table was removed, and has been put back",

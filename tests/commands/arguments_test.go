@@ -29,6 +29,7 @@ func TestNoFlagTakesAnEmptyOrASecondValue(t *testing.T) {
 				h.Shared.Call(t, append(command, flag[1], "")...).Want(t, 2, flag[1]+" is empty")
 				h.Shared.Call(t, append(command, flag[1]+"=")...).Want(t, 2, flag[1]+" is empty")
 			}
+			h.Shared.Call(t, append(command, flag[1], flag[1]+"=a")...).Want(t, 2, flag[1]+" has no value")
 			h.Shared.Call(t, append(command, flag[1], "a", flag[1], "b")...).Want(t, 2, flag[1]+" takes one value")
 		}
 		if command[0] != "run" && command[0] != "oci-runtime" {
@@ -39,7 +40,11 @@ func TestNoFlagTakesAnEmptyOrASecondValue(t *testing.T) {
 		t.Errorf("only %d flags were found", tried)
 	}
 	h.Shared.Call(t, "run", "--allow", "", "true").Want(t, 2, "--allow is empty")
-	shell(t, "", `test "$#" = 0`).Finish(t).Want(t, 0)
+	h.Shared.Call(t, "run", "--allow", "--", "true").Want(t, 2, "--allow has no value")
+	h.Shared.Call(t, "allow", "--task", "a", "ok.test", "--for").Want(t, 2, "--for has no value")
+	h.Shared.Call(t, "approve", "a", "--digest").Want(t, 2, "--digest has no value")
+	h.Shared.Call(t, "quarantine", "--lift", "--lift=false", "a").Want(t, 2, "--lift takes one value")
+	h.Shared.Call(t, "attach", "--label", "k=1", "--label", "k=2").Want(t, 2, "--label k takes one value")
 	h.Shared.Run(t, "", "--", "test", "", "=", "").Finish(t).Want(t, 0)
 }
 
@@ -53,6 +58,9 @@ func TestNoParameterOrFieldIsPassedOver(t *testing.T) {
 		`GET events?tsak=a`:                                         `did you mean \"task\"`,
 		`GET events?task=a&task=b`:                                  "more than once",
 		`GET events?task=a;kind=dns`:                                "cannot be read",
+		`GET events?kind=bogus`:                                     "kind",
+		`GET events?since=15m`:                                      "RFC 3339",
+		`POST tasks/ID/detach`:                                      "JSON object",
 		`GET events?last=-1`:                                        "negative",
 		`GET tasks?all=yes`:                                         "neither true nor false",
 		`GET review?task=`:                                          "task is empty",

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/event"
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
@@ -75,4 +76,33 @@ func TestStartAndResetOverAndOver(t *testing.T) {
 		daemon.Start(t).Task(t, "")
 		daemon.Call(t, "reset").Want(t, 0, "killed 1 task;")
 	}
+}
+
+func TestAStoreThatIsDamagedUnderADaemonIsNeverTakenForAllClear(t *testing.T) {
+	for name, harm := range map[string]func(string) error{
+		"removed": os.Remove, "emptied": func(path string) error { return os.Truncate(path, 0) }, "cut": func(path string) error { return os.Truncate(path, 8192) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			daemon, dir := h.NewDaemon(t).Start(t), h.Folder(t)
+			daemon.Run(t, dir, "sh", "-c", "echo x >.envrc").Finish(t).Want(t, 0)
+			live := daemon.Attach(t, "", "--cgroup", h.NewCgroup(t))
+			daemon.Call(t, "review").Want(t, 1, ".envrc")
+			h.Must(t, harm(daemon.State+"/store.db"))
+			daemon.Call(t, "allow", "--task", live.ID, "ok.test").Want(t, 1, "is damaged", "move the file aside")
+			daemon.Call(t, "review").Want(t, 3, "is damaged")
+			daemon.Call(t, "why", dir+"/.envrc").Want(t, 3, "is damaged")
+			daemon.Call(t, "quarantine", live.ID).Want(t, 0)
+			daemon.Stop(t)
+		})
+	}
+}
+
+func TestADaemonWithoutTheirFolderSaysThatTasksNoLongerFollowIt(t *testing.T) {
+	dir := h.Folder(t)
+	h.Must(t, os.WriteFile(dir+"/build.yaml", []byte("spec: {}"), 0o644))
+	daemon := h.NewDaemon(t, "--policy-dir", dir).Start(t)
+	task := daemon.Attach(t, "", "--policy", "build", "--cgroup", h.NewCgroup(t))
+	daemon.Stop(t)
+	daemon.Run(t, "", "true").Finish(t).Want(t, 0, "started the daemon")
+	task.WantMatch(t, "gap", func(e *event.Event) bool { return strings.Contains(e.Detail, "no --policy-dir") })
 }

@@ -61,11 +61,14 @@ func TestTasksAreTakenOverWholeWhateverBecomesOfTheStore(t *testing.T) {
 			daemon.Stop(t)
 			if h.Must(t, c.harm(store)); c.refused {
 				before, _ := os.ReadFile(store)
-				daemon.Call(t, "daemon").Want(t, 3, store+" is damaged", "move it aside")
+				daemon.Call(t, "daemon").Want(t, 3, store+" is damaged", "move the file aside")
 				after, _ := os.ReadFile(store)
 				h.Must(t, h.Unless(bytes.Equal(before, after), "the file was changed"), os.Rename(store, store+".damaged"))
 			}
 			daemon.Start(t).Call(t, "tasks").Want(t, 0, task.ID)
+			if name != "a record" {
+				daemon.Log().WantMatch(t, "gap marks-lost", func(e *event.Event) bool { return strings.Contains(e.Detail, "is new") })
+			}
 			neighbour := attached(t, daemon, reaching(otherAt7))
 			if wantErrno(t, tryEcho(task, "tcp", otherAt7), unix.EPERM); far.SawTo(bed.V4.Other, 0) {
 				t.Error("the task has taken on its neighbour's rules")
@@ -106,6 +109,8 @@ func TestTighteningsNeedNoDiskAndOutlastAKill(t *testing.T) {
 			}
 			if name == "full" {
 				daemon.Call(t, "allow", "--task", quiet.ID, "other.test").Want(t, 1, "no space")
+				wider := h.PolicyFile(t, "{egress: {allow: [ok.test, other.test]}}")
+				daemon.Call(t, "attach", "--task", quiet.ID, "--policy", wider).Want(t, 1, "no space")
 				daemon.Kill(t)
 				daemon.Start(t)
 			}
@@ -156,7 +161,7 @@ func TestAPolicyThatLeavesTheFolderLeavesItsTasks(t *testing.T) {
 		"with its folder": func(t *testing.T, _ *h.Daemon, dir string) { h.Must(t, os.RemoveAll(dir)) },
 		"while no daemon ran": func(t *testing.T, d *h.Daemon, dir string) {
 			d.Stop(t)
-			h.Must(t, os.Remove(dir+"/build.yaml"))
+			h.Must(t, os.Remove(dir+"/build.yaml"), os.WriteFile(dir+"/junk.yaml", []byte("x: ["), 0o644))
 			d.Start(t)
 		},
 	} {
@@ -173,6 +178,7 @@ func TestAPolicyThatLeavesTheFolderLeavesItsTasks(t *testing.T) {
 			daemon.Log().WantMatch(t, "gap policy-fault", func(e *event.Event) bool { return strings.Contains(e.Detail, `the policy "build" any more`) })
 			task.WantEvent(t, "admin policy-changed")
 			wantErrno(t, echo(open, "too late"), unix.ECONNABORTED)
+			daemon.Call(t, "tasks", "-o", "json").Want(t, 0, "can reach nothing")
 			publish()
 			h.Eventually(t, func() error { return tryEcho(task, "tcp", okAt7) })
 		})

@@ -34,6 +34,9 @@ func (n *node) checks() (checks []client.Check) {
 	add("pins", true, n.Kernel.CheckPins())
 	add("firewall", true, n.Egress.Health().Firewall)
 	add("store", false, n.Store.Fault())
+	if n.policies != nil {
+		add("policies", false, n.policies.Faulty())
+	}
 	add("log", true, n.Log.Stats().Fault)
 	for _, s := range n.sinks.Stats() {
 		add("sink "+s.Name, false, s.Fault)

@@ -115,6 +115,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	}
 	n.closers = append(n.closers, n.files.Close, n.closeTasks) // which use the files
 	host.Open(n.files, n.support.Names == nil)
+	n.support.PolicyDir = opts.PolicyDir != ""
 	n.tasks.Open(n.support)
 	debug.FreeOSMemory() // loading reads the kernel's types, which are not needed again
 	return n, nil
@@ -122,7 +123,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 
 func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err error) {
 	l := logging.Layout
-	if n.Store, err = openStore(l); err != nil {
+	if n.Store, err = store.Open(l.Store()); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, func() error {
@@ -135,6 +136,11 @@ func (n *node) openState(logging eventlog.Options, sinks []sink.Config) (err err
 		return err
 	}
 	n.closers = append(n.closers, n.Log.Close)
+	if n.Store.IsNew && n.Log.Stats().Began > 0 {
+		detail := l.Store() + " is new, so earlier approvals, baselines and stored marks are gone"
+		slog.Warn(detail)
+		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonMarksLost, Count: 1, Detail: detail})
+	}
 	if n.sinks, err = sink.Start(sinks, n.Log, l.Events(), n.Store); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -25,8 +26,8 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
 	}
 	dir.Gone = func(name string) {
-		if n.tasks.Reload(policy.New(name)) > 0 {
-			detail := fmt.Sprintf("no file in %s has the policy %.100q any more, so its tasks can reach nothing until one does", path, name)
+		detail := fmt.Sprintf("no file in %s has the policy %.100q any more, so its tasks can reach nothing until one does", path, name)
+		if n.tasks.Reload(policy.New(name), detail) > 0 {
 			slog.Warn(detail)
 			n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: detail})
 		}
@@ -40,8 +41,10 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 			return err
 		}
 		file, err := n.files.Vet(nofollow.User{}, resolved, fmt.Sprintf("%x", sha256.Sum256(content)))
-		if err == nil && file.Marked {
+		if file != nil && file.Marked {
 			return errors.New("a task wrote this file (read it, then `seamwall approve` it)")
+		} else if errors.As(err, new(*store.DamagedError)) && file != nil { // that must not keep a stricter policy from its tasks
+			return nil
 		}
 		return err
 	}

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 
@@ -12,15 +11,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
-
-func openStore(l layout.Layout) (*store.Store, error) {
-	s, err := store.Open(l.Store())
-	if errors.As(err, new(*store.DamagedError)) {
-		return nil, fmt.Errorf("%w. Tasks are still enforced, and the file is unchanged. To go on, move it aside and start the daemon again, "+
-			"which takes the tasks over from the kernel; approvals, baselines and the marks of earlier boots stay behind in the file", err)
-	}
-	return s, err
-}
 
 // withTasks calls use with the tasks of this boot, where no daemon answers. It goes by the pinned
 // records alone if the store is absent, damaged or held by a daemon that is stuck; then that is nil.

@@ -2,6 +2,7 @@ package handoff
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -21,7 +22,7 @@ import (
 // with examines a file with a caller's own right to it, once the marks there are up to date.
 func (g *Guard) with(user nofollow.User, path string, work func(*subject) error) error {
 	g.refresh(path)
-	return user.Do(func() error {
+	err := user.Do(func() error {
 		f, err := nofollow.Open(path)
 		switch {
 		case errors.Is(err, os.ErrNotExist):
@@ -38,6 +39,7 @@ func (g *Guard) with(user nofollow.User, path string, work func(*subject) error)
 		}
 		return work(s)
 	})
+	return cmp.Or(g.Store.Damage(), err) // or what it has lost would pass for unmarked
 }
 
 func mustOwn(user nofollow.User, s *subject) error {

@@ -88,7 +88,7 @@ func (g *Guard) Review(ctx context.Context, user nofollow.User, q client.ReviewQ
 	slices.SortFunc(r.Files, func(a, b client.File) int {
 		return cmp.Or(slices.Index(byDanger, a.Role)-slices.Index(byDanger, b.Role), inPackage(a)-inPackage(b), cmp.Compare(a.Path, b.Path))
 	})
-	return &r.Review, cmp.Or(err, ctx.Err())
+	return &r.Review, cmp.Or(g.Store.Damage(), err, ctx.Err())
 }
 
 // readAll reads wherever tasks are known to have written, and forgets the places where nothing is left.

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -30,8 +31,14 @@ var (
 
 // Store is the open database. It is safe for concurrent use.
 type Store struct {
+	// IsNew says that the file was absent or empty.
+	IsNew bool
+
 	db      *bolt.DB
-	wake    chan struct{} // has the writer write now
+	file    *os.File                     // that db has open
+	size    int64                        // of that, after the last commit
+	damage  atomic.Pointer[DamagedError] // once it is set, the file is left alone
+	wake    chan struct{}                // has the writer write now
 	closing chan struct{}
 	stopped chan struct{}
 
@@ -44,13 +51,16 @@ type Store struct {
 	fault     error     // of the last commit
 }
 
-// A DamagedError means that the file is not a whole store. Nothing has changed it.
+// A DamagedError means that the file is not a whole store. It is not written again.
 type DamagedError struct {
 	Path  string
 	Cause any
 }
 
-func (e *DamagedError) Error() string { return fmt.Sprintf("%s is damaged (%.120v)", e.Path, e.Cause) }
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("%s is damaged (%.120v). Tasks are still enforced. To go on, stop the daemon, move the file aside and start the daemon again. "+
+		"It takes the running tasks over from the kernel; approvals, baselines and stored marks stay behind in the file", e.Path, e.Cause)
+}
 
 // guarded turns what bbolt does with a damaged page, which is to panic or to read past the file's end, into an error.
 func guarded(path string, use func() error) (err error) {
@@ -83,7 +93,8 @@ func Open(path string) (*Store, error) {
 		} else if err != nil {
 			return &DamagedError{path, err}
 		}
-		return s.prepare(file)
+		s.file = file
+		return s.prepare()
 	})
 	switch {
 	case err == nil:
@@ -99,12 +110,13 @@ func Open(path string) (*Store, error) {
 }
 
 // prepare only reads a store that has its buckets, so that it opens on a full disk.
-func (s *Store) prepare(file *os.File) error {
-	info, err := file.Stat()
+func (s *Store) prepare() error {
+	info, err := s.file.Stat()
 	if err != nil {
 		return err
 	}
 	whole := false
+	s.size = info.Size()
 	err = s.db.View(func(tx *bolt.Tx) error {
 		if tx.Size() > info.Size() {
 			return &DamagedError{s.db.Path(), "it is cut short"}
@@ -112,6 +124,7 @@ func (s *Store) prepare(file *os.File) error {
 		if meta := tx.Bucket(metaBucket); meta != nil && string(meta.Get(versionKey)) != formatVersion {
 			return fmt.Errorf("%s has format %q, from a later release; this one reads format %s", s.db.Path(), meta.Get(versionKey), formatVersion)
 		}
+		s.IsNew = tx.Bucket(metaBucket) == nil
 		whole = !slices.ContainsFunc(required, func(name []byte) bool { return tx.Bucket(name) == nil })
 		return tx.ForEach(func(_ []byte, b *bolt.Bucket) error { return walk(b) })
 	})
@@ -134,14 +147,55 @@ func walk(b *bolt.Bucket) error {
 }
 
 func (s *Store) view(read func(*bolt.Tx) error) error {
-	return guarded(s.db.Path(), func() error { return s.db.View(read) })
+	return s.use(func() error { return s.db.View(read) })
+}
+
+// use gives up on the file at the first sign of damage, as bbolt may then have kept its locks.
+func (s *Store) use(transact func() error) error {
+	if err := s.Damage(); err != nil {
+		return err
+	}
+	err := guarded(s.db.Path(), transact)
+	if damage, is := errors.AsType[*DamagedError](err); is {
+		s.damage.CompareAndSwap(nil, damage)
+	}
+	return err
+}
+
+// Damage returns a DamagedError if what is read cannot be relied on, and otherwise nil.
+func (s *Store) Damage() error {
+	if damage := s.damage.Load(); damage != nil {
+		return damage
+	}
+	return nil
+}
+
+// checkFile notices that something else has removed, replaced or cut the file. Only the writer calls it.
+func (s *Store) checkFile() error {
+	open, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	if named, err := os.Stat(s.db.Path()); errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(open, named) {
+		return &DamagedError{s.db.Path(), "it has been removed or replaced"}
+	} else if open.Size() < s.size {
+		return &DamagedError{s.db.Path(), "it is cut short"}
+	}
+	s.size = open.Size()
+	return nil
 }
 
 // Close writes what is pending, and closes the store.
 func (s *Store) Close() error {
 	close(s.closing)
+	if err := s.Damage(); err != nil {
+		return errors.Join(err, unix.Flock(int(s.file.Fd()), unix.LOCK_UN))
+	}
 	select {
 	case <-s.stopped:
+		if err := s.Damage(); err != nil {
+			return err
+		}
 		return errors.Join(s.Fault(), s.db.Close())
 	case <-time.After(Patience):
 		return s.stalled()

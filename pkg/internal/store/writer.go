@@ -51,8 +51,8 @@ func (s *Store) commit() {
 	s.mu.Unlock()
 	defer close(c.done)
 
-	if len(changes)+len(sequences) > 0 || c.journal != nil {
-		c.err = guarded(s.db.Path(), func() error {
+	if c.err = s.use(s.checkFile); c.err == nil && (len(changes)+len(sequences) > 0 || c.journal != nil) {
+		c.err = s.use(func() error {
 			return s.db.Update(func(tx *bolt.Tx) error { return errors.Join(writeTables(tx, changes, sequences), c.journal.write(tx)) })
 		})
 	}
@@ -100,6 +100,9 @@ func writeTables(tx *bolt.Tx, changes map[cell]*[]byte, sequences map[string]uin
 func (s *Store) Sync(patience time.Duration) error { return s.await(patience, nil) }
 
 func (s *Store) await(patience time.Duration, prepare func(*commit)) error {
+	if err := s.Damage(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	c := s.next
 	if !s.began.IsZero() {
@@ -129,6 +132,9 @@ func (s *Store) stalled() error { return fmt.Errorf("the disk of %s does not ans
 
 // Fault says why changes are not reaching the disk just now, or returns nil.
 func (s *Store) Fault() error {
+	if err := s.Damage(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.began.IsZero() && time.Since(s.began) > stalledAfter {

@@ -49,6 +49,9 @@ func (s *status) gaps(node Support) (gaps []string) {
 	if gaps = append(gaps, s.record.Warnings...); support.Names != nil {
 		gaps = append(gaps, fmt.Sprintf("names are not checked: %v", support.Names))
 	}
+	if s.record.Follows && !node.PolicyDir && s.stage < detached {
+		gaps = append(gaps, "changes of its policy's file no longer reach it, as this daemon has no --policy-dir (start one that has, with --replace)")
+	}
 	if len(s.unkept) > 0 {
 		gaps = append(gaps, "marks will not outlast a reboot in "+strings.Join(s.unkept, ", ")+": the file system has no lasting identity")
 	}
@@ -83,6 +86,13 @@ func (t *task) describe() *client.Task {
 	}
 	if t.held.Load() > s.generation {
 		d.Warnings = append(d.Warnings, "its traffic is held while stricter rules are loaded")
+	}
+	for _, g := range s.record.Grants {
+		grant := client.Grant{To: g.To}
+		if g.Until != 0 {
+			grant.For = policy.Duration(time.Duration(g.Until-min(g.Until, r.host.Now())).Truncate(time.Second) + time.Second)
+		}
+		d.Grants = append(d.Grants, grant)
 	}
 	if s.seq != nil {
 		d.Seq = s.seq()

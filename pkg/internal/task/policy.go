@@ -29,7 +29,7 @@ func (r *Registry) SetPolicy(id string, p *policy.Policy, actor *event.Actor) (*
 
 // Reload gives a policy, which policy.Parse has returned, to the tasks that follow its name.
 // Nobody is there to be told no, so what cannot be enforced of it is reported as a gap.
-func (r *Registry) Reload(p *policy.Policy) (changed int) {
+func (r *Registry) Reload(p *policy.Policy, warnings ...string) (changed int) {
 	digest := p.Digest()
 	var proposing sync.WaitGroup
 	defer proposing.Wait()
@@ -51,6 +51,7 @@ func (r *Registry) Reload(p *policy.Policy) (changed int) {
 				if err := r.admitCredentials(d.record, nil, true); err != nil {
 					d.record.Warnings = []string{err.Error()}
 				}
+				d.record.Warnings = append(d.record.Warnings, warnings...)
 				return nil
 			})
 		})

@@ -42,12 +42,13 @@ type Registry struct {
 	bySlot map[uint32]*task // all that are in the kernel
 }
 
-// Support is what the self-test has shown of this kernel.
+// Support is what this daemon and kernel can do.
 type Support struct {
 	Names   error // why names cannot be checked
 	Handoff error // why files and sockets are not fully guarded
 	// Fallback is what is offered then: client.BestEffort or policy.Scan.
-	Fallback policy.Mode
+	Fallback  policy.Mode
+	PolicyDir bool // the daemon has one
 }
 
 func newRegistry(h host, newEnforcer func(*egress.Settings) enforcer, pauses Pauses, s records, log journal) *Registry {

@@ -58,7 +58,7 @@ func newWorld(t *testing.T) *world {
 		pinned: map[uint32]string{}, stored: map[uint32]string{}, paused: map[uint32]kernel.Pause{}, guards: map[uint32]*guard{},
 	}
 	w.Registry = newRegistry(w, w.newGuard, w, disk{w}, w)
-	w.Open(Support{})
+	w.Open(Support{PolicyDir: true})
 	t.Cleanup(func() {
 		time.Sleep(2 * harmLasts)
 		w.Close()

@@ -3,8 +3,10 @@ package api
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,15 +20,24 @@ func parseEventQuery(values url.Values) (client.EventQuery, error) {
 	q := client.EventQuery{Filter: event.Filter{Task: values.Get("task"), Kind: event.Kind(values.Get("kind")), Verdict: event.Verdict(values.Get("verdict"))}}
 	q.Reason, q.Policy = event.Reason(values.Get("reason")), values.Get("policy")
 	var errs [5]error
-	q.Until, errs[4] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("until"), "0001-01-01T00:00:00Z"))
 	q.Since, errs[0] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("since"), "0001-01-01T00:00:00Z"))
-	q.After, errs[1] = strconv.ParseUint(cmp.Or(values.Get("after"), "0"), 10, 64)
-	q.Last, errs[2] = strconv.Atoi(cmp.Or(values.Get("last"), "0"))
-	q.Follow, errs[3] = strconv.ParseBool(cmp.Or(values.Get("follow"), "false"))
-	if q.Last < 0 {
-		return q, errors.New("last must not be negative")
+	q.Until, errs[1] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("until"), "0001-01-01T00:00:00Z"))
+	q.After, errs[2] = strconv.ParseUint(cmp.Or(values.Get("after"), "0"), 10, 64)
+	q.Last, errs[3] = strconv.Atoi(cmp.Or(values.Get("last"), "0"))
+	q.Follow, errs[4] = strconv.ParseBool(cmp.Or(values.Get("follow"), "false"))
+	switch {
+	case errs[0] != nil || errs[1] != nil:
+		return q, errors.New("since and until take an RFC 3339 time, such as 2026-01-02T15:04:05Z")
+	case errs[2] != nil || errs[3] != nil || q.Last < 0:
+		return q, errors.New("after and last take a whole number that is not negative")
+	case errs[4] != nil:
+		return q, errors.New("follow is neither true nor false")
+	case q.Kind != "" && !slices.Contains(event.Kinds(), q.Kind):
+		return q, fmt.Errorf("unknown kind %.40q (valid: %s)", q.Kind, event.Kinds())
+	case q.Verdict != "" && !slices.Contains(event.Verdicts(), q.Verdict):
+		return q, fmt.Errorf("unknown verdict %.40q (valid: allowed, denied, audited)", q.Verdict)
 	}
-	return q, errors.Join(errs[:]...)
+	return q, nil
 }
 
 func (a *Server) streamEvents(w http.ResponseWriter, r *http.Request) {

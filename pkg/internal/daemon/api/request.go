@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -49,6 +50,8 @@ func flags(r *http.Request, into map[string]*bool) (err error) {
 	return nil
 }
 
+var errNoObject = fault.Invalid.Errorf("the body must be a JSON object")
+
 // decode reads a request's body, and refuses a field that is unknown or repeated. It also
 // refuses an empty value for the fields that are named, whose absence means more than any value.
 func decode(r *http.Request, into any, neverEmpty ...string) error {
@@ -56,13 +59,16 @@ func decode(r *http.Request, into any, neverEmpty ...string) error {
 	if err != nil {
 		return fault.Invalid.Of(err)
 	}
+	if len(bytes.TrimSpace(body)) == 0 {
+		return errNoObject
+	}
 	problems, err := strict.UnmarshalStrict(body, into)
 	if err = errors.Join(append(problems, err)...); err != nil {
 		return fault.Invalid.Of(err)
 	}
 	var fields map[string]any
 	if err := json.Unmarshal(body, &fields); err != nil || fields == nil {
-		return fault.Invalid.Errorf("the body must be a JSON object")
+		return errNoObject
 	}
 	for _, name := range neverEmpty {
 		value, given := fields[name]

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -48,6 +49,7 @@ type given struct {
 }
 
 type file struct {
+	bad     *string // the text of the settled version, if that is bad and could be read
 	good    []*policy.Policy
 	settled string // the version that was last taken or refused
 	pending string // a later one, seen once
@@ -94,6 +96,18 @@ func (d *Dir) FaultOf(name string) (err error) {
 	return err
 }
 
+// Faulty returns what is wrong with the first bad file, or nil.
+func (d *Dir) Faulty() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(d.files)) {
+		if err := d.files[name].fault; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Faults returns how many bad versions have been seen.
 func (d *Dir) Faults() uint64 {
 	d.mu.Lock()
@@ -137,7 +151,7 @@ func (d *Dir) Scan(settle bool) error {
 	}
 	names := d.Names()
 	for name, g := range d.known {
-		if _, found := slices.BinarySearch(names, name); !found && !d.mayBeHidden(g) {
+		if _, found := slices.BinarySearch(names, name); !found && !d.mayBeHidden(name, g) {
 			delete(d.known, name)
 			d.Gone(name)
 		}
@@ -146,13 +160,14 @@ func (d *Dir) Scan(settle bool) error {
 }
 
 // mayBeHidden reports whether a policy that no file gives may yet be in one: in a
-// file that is changing, or in a bad one of which no good version has been seen.
-func (d *Dir) mayBeHidden(g *given) bool {
+// file that is changing, or in a bad one that mentions it and of which no good version has been seen.
+func (d *Dir) mayBeHidden(name string, g *given) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	g.missed++
-	for _, f := range d.files {
-		if g.missed == 1 && f.pending != f.settled || g.inherited && f.fault != nil && f.good == nil {
+	for fileName, f := range d.files {
+		mentions := strings.TrimSuffix(fileName, filepath.Ext(fileName)) == name || f.bad == nil || strings.Contains(*f.bad, name)
+		if g.missed == 1 && f.pending != f.settled || g.inherited && f.fault != nil && f.good == nil && mentions {
 			return true
 		}
 	}
@@ -204,7 +219,10 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	} else if policies, _, err = policy.Parse(path, content); err == nil {
 		err = errors.Join(d.clash(name, policies), VetOwner(path, info, policies...))
 	}
-	if f.fault = err; err != nil {
+	if f.fault, f.bad = err, nil; err != nil {
+		if source, notText := text.Decode(content); content != nil && notText == nil {
+			f.bad = &source
+		}
 		d.faults++
 		d.Fault(err)
 		return nil

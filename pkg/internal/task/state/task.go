@@ -31,7 +31,7 @@ type Task struct {
 	Ended        bool              `json:"ended,omitempty"`    // only in a pinned record, which the store may not have caught up with
 	Pod          *Pod              `json:"pod,omitempty"`
 	Gateway      client.Gateway    `json:"gateway,omitzero"`
-	Warnings     []string          `json:"warnings,omitempty"` // of its credentials
+	Warnings     []string          `json:"warnings,omitempty"` // of its policy
 
 	UID      uint32   `json:"uid,omitempty"`
 	Groups   []int    `json:"groups,omitempty"`
