@@ -22,15 +22,20 @@ const maxVerified, maxStack = 1_000_000, 512
 var verifierSaid = regexp.MustCompile(`(?s)stack depth (max )?([\d+]+)\n.*processed (\d+) insns`)
 
 // deepest adds up the frames along a function's deepest chain of calls, as Linux 6.1 rounds them.
+// It can be a little over what the verifier held to the limit: after its check, the verifier
+// adds 24 bytes to each frame in which it inlines bpf_loop, and reports the sum.
 func deepest(function string, frames map[string]int, calls map[string][]string) int {
 	below := 0
 	for _, callee := range calls[function] {
-		below = max(below, deepest(callee, frames, calls))
+		if _, live := frames[callee]; live {
+			below = max(below, deepest(callee, frames, calls))
+		}
 	}
 	return (max(frames[function], 1)+31)/32*32 + below
 }
 
-// The verbose output shows how much room each program has left. `make test` runs it on 6.1.
+// The verbose output shows how much room each program has left. `make test` runs it on 6.1,
+// which refuses to load a program whose stack is too deep.
 func TestEachProgramIsWithinTheVerifiersLimits(t *testing.T) {
 	where.Root(t)
 	types := btf.NewCache()
@@ -58,11 +63,19 @@ func TestEachProgramIsWithinTheVerifiersLimits(t *testing.T) {
 			if said == nil {
 				t.Fatalf("%s: the verifier said %q", program, loaded.Programs[program].VerifierLog)
 			}
+			// The verifier leaves out the functions that it has found to be dead.
+			info, err := loaded.Programs[program].Info()
+			if err != nil {
+				t.Fatal(err)
+			}
+			kept, _ := info.FuncInfos()
 			depths, frames, calls, function := strings.Split(said[2], "+"), map[string]int{}, map[string][]string{}, ""
+			for i, f := range kept[:min(len(kept), len(depths))] {
+				frames[f.Func.Name], _ = strconv.Atoi(depths[i])
+			}
 			for _, instruction := range spec.Programs[program].Instructions {
 				if instruction.Symbol() != "" {
 					function = instruction.Symbol()
-					frames[function], _ = strconv.Atoi(depths[min(len(frames), len(depths)-1)])
 				}
 				if instruction.IsFunctionReference() {
 					calls[function] = append(calls[function], instruction.Reference())
@@ -73,9 +86,9 @@ func TestEachProgramIsWithinTheVerifiersLimits(t *testing.T) {
 			if said[1] != "" { // later kernels add them up themselves
 				stack, _ = strconv.Atoi(said[2])
 			}
-			t.Logf("%-8s %-16s %7d of %d instructions, %3d of %d bytes of stack", name, program, verified, maxVerified, stack, maxStack)
-			if verified == 0 || verified > maxVerified/2 || stack > maxStack {
-				t.Errorf("%s has less than half of the instructions to spare, or too deep a stack", program)
+			t.Logf("%-8s %-16s %7d of %d instructions, at most %3d of %d bytes of stack", name, program, verified, maxVerified, min(stack, maxStack), maxStack)
+			if verified == 0 || verified > maxVerified/2 {
+				t.Errorf("%s has less than half of the instructions to spare", program)
 			}
 		}
 	}
