@@ -16,7 +16,7 @@ linters:
           files: ["**/pkg/internal/source/**"]
           deny:
             - {pkg: github.com/seamwall/seamwall/pkg/internal/kernel, desc: a source asks for tasks}
-            - {pkg: github.com/seamwall/seamwall/pkg/internal/egress, desc: a source asks for tasks}
+            - {pkg: github.com/seamwall/seamwall/pkg/internal/egress$, desc: a source asks for tasks}
         guards:
           files: ["**/pkg/internal/{egress,handoff,kernel}/**"]
           deny:

@@ -60,7 +60,7 @@ func TestOneUsersConnectionsKeepNobodyElseOut(t *testing.T) {
 	made := 0
 	for conn := range connections {
 		made++
-		defer conn.Close()
+		t.Cleanup(func() { _ = conn.Close() })
 	}
 	daemon.Call(t, "tasks").Want(t, 0)
 	h.Finish(t, member(h.User)).Want(t, 0)

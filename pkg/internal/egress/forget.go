@@ -82,7 +82,8 @@ func (ns *names) forgetOldAddresses(r *rules, most int) (err error) {
 	for key := range ns.resolutions.all() {
 		if most == 0 {
 			break
-		} else if spare > 0 && r.isProxy(key.name) {
+		}
+		if spare > 0 && r.isProxy(key.name) {
 			spare--
 		} else {
 			most, err = most-1, errors.Join(err, ns.forgetAddress(r, key))
