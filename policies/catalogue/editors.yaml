@@ -45,6 +45,8 @@ files:
       - "*tsserver.pluginPaths"
       - "*alternateTools*"
       - "*toolsEnvVars*"
+      # Which tests to run, and how much to print. Any other option can load a plug-in.
+      - {key: "*python.testing.*Args", unless: '^\[("(\.|\.?/?[\w*][\w*/-]*(\.py)?|-[qvsx]+)",?)*\]$'}
       # Extensions name the programs that they start in such keys.
       - {key: "*path", unless: &plain "^(true|false|null|[0-9]+)$"}
       - {key: "*command", unless: *plain}

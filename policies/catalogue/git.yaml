@@ -9,11 +9,10 @@ files:
     format: git
     includes: &includes [include.path, "includeIf.*.path"]
     keys: &keys
-      - {key: core.fsmonitor, unless: &boolean "(?i)^(true|false|yes|no|on|off|0|1|)$"}
+      - {key: core.fsmonitor, unless: &boolean "(?i)^(true|false|yes|no|on|off|0|-?[1-9][0-9]{0,8}|)$"}
       - {key: "pager.*", unless: *boolean}
       # An alias without a ! can still be `-c core.pager=...` or `rebase --exec ...`.
-      - key: "alias.*"
-        unless: "^((add|branch|checkout|commit|diff|log|restore|show|stash|status|switch)( (-[a-z0-9]|--(all|amend|cached|decorate|graph|no-edit|oneline|short|staged|stat)))*|fetch|merge|pull|push)$"
+      - {key: "alias.*", harmless: git-alias}
       - {key: "submodule.*.update", when: "^!"}
       # A submodule's work tree is set this way. Any other place is where a checkout would write.
       - {key: core.worktree, backlink: .git}
@@ -81,6 +80,45 @@ files:
       - uploadpack.packObjectsHook
       - "lfs.customtransfer.*"
       - "lfs.extension.*"
+      # A strategy is a program, and a merge's message can come from any file.
+      - {key: "branch.*.mergeOptions", unless: "^( *--(no-)?(ff|ff-only|squash|commit|edit|log|stat|signoff|autostash))* *$"}
+      - {key: pull.twohead, unless: &strategy "^(ort|recursive|resolve|octopus|ours|subtree)$"}
+      - {key: pull.octopus, unless: *strategy}
+      # These have git write to a file of the task's choosing.
+      - "http.*cookieFile"
+      - "trace2.*Target"
+      - gc.repackFilterTo
+      - fsmonitor.socketDir
+      - {key: format.outputDirectory, unless: &inside '^(\./)?[\w-][\w.-]*(/[\w-][\w.-]*)*/?$'}
+      - {key: format.suffix, when: /}
+      # These put a file into what is pushed or mailed.
+      - {key: commit.template, unless: '^(\./)?\.?[\w-][\w.-]*(/\.?[\w-][\w.-]*)*$'}
+      - {key: format.signatureFile, unless: *inside}
+      # These lead the user's password or certificate to another server.
+      - {key: "http.*proxy", when: .}
+      - {key: "remote.*.proxy", when: .}
+      - "http.*curloptResolve"
+      - {key: "http.*sslVerify", unless: &yes "(?i)^(true|yes|on|1)$"}
+      - "http.*sslCAInfo"
+      - "http.*sslCAPath"
+      - "http.*sslCert"
+      - "http.*sslKey"
+      - {key: "http.*delegation", unless: ^none$}
+      - {key: "credential.*protectProtocol", unless: *yes}
+      - {key: "credential.*sanitizePrompt", unless: *yes}
+      - "sendemail.*smtpServerOption"
+      - "sendemail.*smtpSSL*"
+      - {key: "sendemail.*smtpEncryption", unless: "^(ssl|tls)$"}
+      - {key: imap.sslVerify, unless: *yes}
+      # These have git trust what it otherwise would not.
+      - safe.directory
+      - {key: safe.bareRepository, unless: ^explicit$}
+      - {key: "core.protect*", unless: *yes}
+      - {key: core.sharedRepository, when: "^0[0-7]{2}[2367]$"}
+      - gpg.ssh.allowedSignersFile
+      - "promisor.acceptFromServer*"
+      - "sideband.*allowControlCharacters"
+      - help.htmlPath
   # A git folder can have any name, and so is known by what it holds.
   - paths: config
     layout: [objects, refs]

@@ -35,7 +35,44 @@ files:
     format: json
     keys: "scripts.*"
     packaged: true
-  - paths: [.npmrc, etc/npmrc, .yarnrc, .yarnrc.yml, ".pnpmfile.*", bunfig.toml]
+  # Most settings choose a program, a registry or a file, so only those that do not are listed.
+  - paths: [.npmrc, etc/npmrc]
+    for: packager
+    use: config
+    format: ini
+    keys:
+      - {key: ignore-scripts, unless: ^true$}
+      - {key: engine-strict, unless: &word '^["'']?[\w^~.-]*["'']?$'}
+      - {key: save, unless: *word}
+      - {key: save-exact, unless: *word}
+      - {key: save-prefix, unless: *word}
+      - {key: package-lock, unless: *word}
+      - {key: lockfile, unless: *word}
+      - {key: lockfile-version, unless: *word}
+      - {key: legacy-peer-deps, unless: *word}
+      - {key: strict-peer-deps, unless: *word}
+      - {key: strict-peer-dependencies, unless: *word}
+      - {key: auto-install-peers, unless: *word}
+      - {key: audit, unless: *word}
+      - {key: audit-level, unless: *word}
+      - {key: fund, unless: *word}
+      - {key: loglevel, unless: *word}
+      - {key: progress, unless: *word}
+      - {key: color, unless: *word}
+      - {key: update-notifier, unless: *word}
+      - {key: prefer-offline, unless: *word}
+      - {key: fetch-retries, unless: *word}
+      - {key: fetch-timeout, unless: *word}
+      - {key: tag-version-prefix, unless: *word}
+      - {key: git-tag-version, unless: *word}
+      - {key: shamefully-hoist, unless: *word}
+      - {key: node-linker, unless: *word}
+      - {key: link-workspace-packages, unless: *word}
+      - {key: prefer-workspace-packages, unless: *word}
+      - {key: resolution-mode, unless: *word}
+      - {key: dedupe-peer-dependents, unless: *word}
+      - "*"
+  - paths: [.yarnrc, .yarnrc.yml, ".pnpmfile.*", bunfig.toml]
     for: packager
     use: startup
   - paths: pnpm-workspace.yaml

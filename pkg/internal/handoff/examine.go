@@ -149,24 +149,6 @@ func (g *Guard) isCertain(s *subject) bool {
 	return !slices.ContainsFunc(s.match.Config.Layout, func(name string) bool { return !exists(path.Join(path.Dir(s.Path), name)) })
 }
 
-// pointsBack reports whether the folder that an entry names has a file that leads
-// back to the config's own, as a submodule's work tree does.
-func pointsBack(s *subject, e formats.Entry) bool {
-	name, here := s.match.Config.Keys.Backlink(e.Key), path.Dir(s.Path)
-	if name == "" || path.IsAbs(e.Value) || path.Clean(e.Value) != e.Value {
-		return false
-	}
-	there := path.Join(here, e.Value)
-	f, err := nofollow.Open(path.Join(there, name))
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	content, _ := f.Read(unix.PathMax) // what cannot be read leads nowhere
-	_, back, _ := strings.Cut(strings.TrimSpace(string(content)), " ")
-	return back == here || path.Join(there, back) == here && !path.IsAbs(back)
-}
-
 // judge compares a config's entries with those of its baseline.
 func (g *Guard) judge(s *subject) (v verdict, err error) {
 	c := s.match.Config
@@ -189,7 +171,7 @@ func (g *Guard) judge(s *subject) (v verdict, err error) {
 				baseline, _ = g.baselines.Get(known.Path)
 			}
 			before, _ := c.Format.Entries(baseline, c.Keys) // what it could not read is new
-			v.gained = slices.DeleteFunc(formats.Gained(entries, before), func(e formats.Entry) bool { return pointsBack(s, e) })
+			v.gained = slices.DeleteFunc(formats.Gained(entries, before), func(e formats.Entry) bool { return g.isOwnWorkTree(s, e) })
 		}
 	}
 	if v.problem != "" || len(v.gained) > 0 {

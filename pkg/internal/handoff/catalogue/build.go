@@ -140,7 +140,10 @@ func (b builder) addConfig(pattern kernel.Pattern, r rule) error {
 
 func compile(keys []key) (compiled formats.Keys, err error) {
 	for _, k := range keys {
-		c := formats.Key{Glob: strings.ToLower(k.Key), Backlink: k.Backlink}
+		c := formats.Key{Glob: strings.ToLower(k.Key), Backlink: k.Backlink, Harmless: k.Harmless, Asked: k.Asked}
+		if k.Harmless != "" && formats.Judges[k.Harmless] == nil {
+			return nil, fmt.Errorf("key %s: harmless is %q (%s)", k.Key, k.Harmless, text.Suggest(k.Harmless, slices.Sorted(maps.Keys(formats.Judges))))
+		}
 		for expression, source := range map[**regexp.Regexp]string{&c.When: k.When, &c.Unless: k.Unless} {
 			if source == "" {
 				continue

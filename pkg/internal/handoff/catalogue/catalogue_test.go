@@ -67,6 +67,13 @@ func TestCommandsAreFoundAndEverydaySettingsAreNot(t *testing.T) {
 		{".gemini/settings.json", `{"advanced":{"bugCommand":{"urlTemplate":"a"}},"policyPaths":["x"]}`, "policyPaths"},
 		{".vscode/settings.json", `{"files.associations":{"*.env":"ini"},"terminal.integrated.shellIntegration.enabled":true}`, ""},
 		{".devcontainer.json", `{"overrideCommand":false,"privileged":false}`, ""},
+		{".git/config", "[core]\nfsmonitor=2\n[http]\npostBuffer=9\nsslVerify\n[commit]\ntemplate=.gitmessage\n[branch \"a\"]\nmergeOptions=--no-ff", ""},
+		{".git/config", "[core]\nfsmonitor=08\n[http \"https://ok.test\"]\ncookieFile=a\nproxy=b\nsslVerify=no\n[commit]\ntemplate=a/../../b\n[branch \"a\"]\nmergeOptions=-F x",
+			"core.fsmonitor http.https://ok.test.cookiefile http.https://ok.test.proxy http.https://ok.test.sslverify commit.template branch.a.mergeoptions"},
+		{".npmrc", "\ufeff; mine\nengine-strict = true\r\nsave-prefix='~'\nignore-scripts=true", ""},
+		{".npmrc", "# a\rscript-shell=x\n\"git\"=x\nloglevel=${TOKEN}\nignore-scripts=false\n[a]", `script-shell "git" loglevel ignore-scripts [a]`},
+		{".vscode/settings.json", `{"python.testing.pytestArgs":["tests","-q"],"python.testing.unittestArgs":["-v","-s","./tests"]}`, ""},
+		{".vscode/settings.json", `{"python.testing.pytestArgs":["-p","x"]}`, "python.testing.pytestArgs"},
 		{"package.json", `{"version":"1","dependencies":{"a":"1"},"scripts":{"test":"x"}}`, "scripts.test"},
 	} {
 		if got := flagged(t, c, row[0], row[1]); got != row[2] {

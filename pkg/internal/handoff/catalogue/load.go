@@ -51,6 +51,7 @@ type program struct {
 	Names   list[string]
 	Operand bool
 	Sources string
+	Carries bool
 }
 
 type rule struct {
@@ -65,7 +66,10 @@ type rule struct {
 	Common   bool
 }
 
-type key struct{ Key, When, Unless, Backlink string }
+type key struct {
+	Key, When, Unless, Harmless, Backlink string
+	Asked                                 bool
+}
 
 func (k *key) UnmarshalYAML(decode func(any) error) error {
 	type fields key

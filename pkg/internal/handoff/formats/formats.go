@@ -31,7 +31,14 @@ type Key struct {
 	// Backlink names a file. An entry whose value is a folder is harmless if that
 	// file there leads back to the config. Only the caller can tell.
 	Backlink string
+	// Harmless names one of Judges, which passes over the values that it knows to be so.
+	Harmless string
+	// Asked says that a new entry runs only when someone names it.
+	Asked bool
 }
+
+// Judges are for values that no regular expression can read.
+var Judges = map[string]func(value string) (harmless bool){"git-alias": isPlainAlias}
 
 // Keys is a list in which the first Glob that matches decides.
 type Keys []Key
@@ -54,8 +61,18 @@ func (keys Keys) Backlink(key string) string {
 	return ""
 }
 
+// AreAsked reports whether entries run only when someone names them, and have each a key that a baseline's lack.
+func (keys Keys) AreAsked(entries, baseline []Entry) bool {
+	had := map[string]bool{}
+	for _, e := range baseline {
+		had[e.Key] = true
+	}
+	return !slices.ContainsFunc(entries, func(e Entry) bool { return had[e.Key] || !keys.find(e.Key).Asked })
+}
+
 func (k *Key) selects(value string) bool {
-	return k != nil && (k.When == nil || k.When.MatchString(value)) && (k.Unless == nil || !k.Unless.MatchString(value))
+	return k != nil && (k.When == nil || k.When.MatchString(value)) && (k.Unless == nil || !k.Unless.MatchString(value)) &&
+		(k.Harmless == "" || !Judges[k.Harmless](value))
 }
 
 // matchGlob differs from path.Match, for which a * stops at a slash.
@@ -89,7 +106,8 @@ var ByName = map[string]*Format{
 	"git":   {gitEntries, gitRewrite},
 	"json":  {jsonEntries, jsonRewrite},
 	"toml":  {tomlEntries, tomlRewrite},
-	"words": {wordEntries, wordRewrite},
+	"words": byLine("\n", wordEntry),
+	"ini":   byLine("\r\n", settingEntry),
 }
 
 // Errors for files that no format can judge.
@@ -160,34 +178,4 @@ func (f *Format) Without(content []byte, keys Keys, unwanted []Entry, baseline [
 		err = errors.New("an entry could not be taken out")
 	}
 	return rewritten, err
-}
-
-// wordEntries reads lines whose first word is the key, as in a list of steps.
-func wordEntries(content []byte, keys Keys) (entries []Entry, err error) {
-	for line := range strings.Lines(string(content)) {
-		if e := wordEntry(line); e.Key != "" && keys.find(e.Key).selects(e.Value) {
-			if entries = append(entries, e); len(entries) > maxValues {
-				return nil, errTooMany
-			}
-		}
-	}
-	return entries, nil
-}
-
-func wordEntry(line string) Entry {
-	line = strings.TrimSpace(line)
-	end := strings.IndexAny(line+" ", " \t\r")
-	return Entry{line[:min(end, maxKeySize)], strings.TrimSpace(line[min(end, maxKeySize):])}
-}
-
-func wordRewrite(content []byte, _ Keys, drop func(Entry) bool, baseline []byte) (kept []byte, _ error) {
-	for line := range bytes.Lines(content) {
-		if !drop(wordEntry(string(line))) {
-			kept = append(kept, line...)
-		}
-	}
-	if len(bytes.TrimSpace(kept)) == 0 {
-		return baseline, nil
-	}
-	return kept, nil
 }

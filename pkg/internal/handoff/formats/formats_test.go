@@ -40,9 +40,16 @@ func TestGainedAndTakenOut(t *testing.T) {
 		"json, arguments": {"json", `{"aCommand":["rm","-i"]}`, `{"aCommand":["rm"]}`, `[{aCommand ["rm"]}]`, "{\"aCommand\":[\"rm\",\"-i\"]}\n"},
 		"json, item":      {"json", `{"hooks":{"a":[{"x":1}]}}`, `{"hooks":{"a":[{"x":2}]}}`, `[{hooks.a {"x":2}}]`, "{\"hooks\":{\"a\":[{\"x\":1}]}}\n"},
 
-		"toml, table":  {"toml", "", "n = 1\n[mcp_servers.a]\ncommand = 'x'", `[{mcp_servers.a {"command":"x"}}]`, "n = 1\n\n[mcp_servers]\n"},
+		"toml, table":  {"toml", "", "n = 1\n[mcp_servers.a]\ncommand = 'x'", `[{mcp_servers.a {"command":"x"}}]`, "n = 1\n"},
 		"toml, inline": {"toml", "[mcp_servers.a]\ncommand = 'x'", "\ufeffmcp_servers = {\"a\" = {command = \"x\"}}\r\n", "[]", ""},
-		"words":        {"words", "", "pick a\n  exec\tx y\r\n", "[{exec x y}]", "pick a\n"},
+		"toml, changed": {"toml", "# mine\nz = 1\naCommand = [\n 'x', # why\n]\n[b]\nc = 1", "\ufeff# mine\nz = 2\naCommand = 'y'\n\n[b] # too\nc = 1\n", `[{aCommand "y"}]`,
+			"\ufeff# mine\nz = 2\naCommand = [\n 'x', # why\n]\n\n[b] # too\nc = 1\n"},
+		"toml, within": {"toml", "[mcp_servers.a]\nx = 1\ny = 2\nz = 3\n[mcp_servers.a.env]\nE = 'f'\n", "[mcp_servers.a]\nx = 1\n# kept\nz = 4\nw = 5\n[c]\nd = 1", `[{mcp_servers.a {"w":5,"x":1,"z":4}}]`,
+			"[mcp_servers.a]\nx = 1\ny = 2\n# kept\nz = 3\n[c]\nd = 1\n\n[mcp_servers.a.env]\nE = 'f'\n"},
+		"toml, items":    {"toml", "[[hooks.a]]\nx = 1 # mine\n", "[[hooks.a]]\nx = 2\n[[hooks.a]]\nx = 1 # mine\n", `[{hooks.a {"x":2}}]`, "[[hooks.a]]\nx = 1 # mine\n"},
+		"json, comments": {"json", "", "{\n \"a\": 1, // of a\n \"aCommand\": \"x\",\n \"b\": 2\n}\n", `[{aCommand "x"}]`, "{\n \"a\": 1, // of a\n \"b\": 2\n}\n"},
+		"ini":            {"ini", "aCommand=x", "# a\raCommand = y\r\nb=1\n", "[{aCommand y}]", "# a\raCommand=x\nb=1\n"},
+		"words":          {"words", "", "pick a\n  exec\tx y\r\n", "[{exec x y}]", "pick a\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			entries := gained(t, c.format, c.baseline, c.content)
@@ -104,6 +111,7 @@ func FuzzRevert(f *testing.F) {
 	f.Add(`{"hooks":{"a":[{"x":1}]}}`, `{"hooks":{"a":[{"x":2}],"b":3},"c":[{"aCommand":1}], /**/}`)
 	f.Add("aCommand=1", "aCommand=[2]\n[hooks.a]\nb=3")
 	f.Add("pick a", "exec a")
+	f.Add("[[hooks.a]]\nb=1\n[hooks.a.c]\nd=1", "hooks={a=[{b=2}]}\nx.aCommand=1")
 	f.Fuzz(func(t *testing.T, baseline, content string) {
 		for name, format := range ByName {
 			before, err := format.Entries([]byte(baseline), keys)

@@ -112,10 +112,11 @@ func writeString(out *bytes.Buffer, s string) {
 // A jsonWalk visits the entries of a tree. Each item of a list is an entry of
 // its own, so that a shorter or reordered list has gained nothing.
 type jsonWalk struct {
-	keys   Keys
-	keep   func(Entry) bool // false removes the entry from the tree
-	values int
-	err    error
+	keys    Keys
+	keep    func(Entry) bool // false removes the entry from the tree
+	values  int
+	err     error
+	members map[*hujson.Value]map[string]*hujson.Value // of the baseline's objects
 }
 
 // walk returns whether to keep the value. Its base is the value in the same place in a baseline, or nil.
@@ -137,7 +138,7 @@ func (w *jsonWalk) walk(key string, v, base *hujson.Value, depth int) bool {
 	}
 	if list, isList := v.Value.(*hujson.Array); isList && (selector == nil || !isCommandLine(list)) {
 		before := len(list.Elements)
-		list.Elements = filter(list.Elements, func(item *hujson.Value) bool {
+		list.Elements = filter(list.Elements, &list.AfterExtra, func(v *hujson.Value) *hujson.Extra { return &v.BeforeExtra }, func(item *hujson.Value) bool {
 			if selector != nil {
 				return w.entry(selector, key, item)
 			}
@@ -156,9 +157,10 @@ func (w *jsonWalk) walk(key string, v, base *hujson.Value, depth int) bool {
 		return keep || base != nil
 	}
 	if object, ok := v.Value.(*hujson.Object); ok {
-		object.Members = filter(object.Members, func(member *hujson.ObjectMember) bool {
+		before := w.membersOf(base)
+		object.Members = filter(object.Members, &object.AfterExtra, func(m *hujson.ObjectMember) *hujson.Extra { return &m.Name.BeforeExtra }, func(member *hujson.ObjectMember) bool {
 			name := nameOf(member)
-			return w.walk(strings.TrimPrefix(key+"."+name, "."), &member.Value, memberOf(base, name), depth+1)
+			return w.walk(strings.TrimPrefix(key+"."+name, "."), &member.Value, before[name], depth+1)
 		})
 	}
 	return true
@@ -170,13 +172,24 @@ func isCommandLine(list *hujson.Array) bool {
 	return slices.ContainsFunc(list.Elements, func(item hujson.Value) bool { return item.Value.Kind() != '{' })
 }
 
-func filter[T any](list []T, keep func(*T) bool) []T {
-	kept := list[:0]
-	for i := range list {
-		if keep(&list[i]) {
-			kept = append(kept, list[i])
+// filter hands the comments ahead of an item that goes to the next, or to the list's end. They may be about the one before.
+func filter[T any](list []T, end *hujson.Extra, ahead func(*T) *hujson.Extra, keep func(*T) bool) []T {
+	kept, comments := list[:0], hujson.Extra(nil)
+	handOn := func(to *hujson.Extra) {
+		if len(comments) > 0 {
+			rest, _ := bytes.CutPrefix(bytes.TrimLeft(*to, " \t\r"), []byte("\n"))
+			*to, comments = append(comments, rest...), nil
 		}
 	}
+	for i := range list {
+		if extra := ahead(&list[i]); keep(&list[i]) {
+			handOn(extra)
+			kept = append(kept, list[i])
+		} else if text := bytes.TrimRight(*extra, " \t"); len(bytes.TrimSpace(text)) > 0 {
+			comments = append(comments, text...)
+		}
+	}
+	handOn(end)
 	return kept
 }
 
@@ -191,18 +204,18 @@ func canonicalText(v *hujson.Value) string {
 	return out.String()
 }
 
-func memberOf(v *hujson.Value, name string) *hujson.Value {
+// membersOf returns the first member with each name, or nil for what is no object.
+func (w *jsonWalk) membersOf(v *hujson.Value) map[string]*hujson.Value {
 	if v == nil {
 		return nil
 	}
-	if object, ok := v.Value.(*hujson.Object); ok {
-		for i := range object.Members {
-			if nameOf(&object.Members[i]) == name {
-				return &object.Members[i].Value
-			}
+	if object, ok := v.Value.(*hujson.Object); ok && w.members[v] == nil {
+		w.members[v] = map[string]*hujson.Value{}
+		for i := range slices.Backward(object.Members) {
+			w.members[v][nameOf(&object.Members[i])] = &object.Members[i].Value
 		}
 	}
-	return nil
+	return w.members[v]
 }
 
 // putBack adds the items of a baseline's list that a list lacks.
@@ -243,7 +256,7 @@ func jsonRewrite(content []byte, keys Keys, drop func(Entry) bool, baseline []by
 		return nil, err
 	}
 	standard := root.IsStandard()
-	w := jsonWalk{keys: keys, keep: func(e Entry) bool { return !drop(e) }}
+	w := jsonWalk{keys: keys, keep: func(e Entry) bool { return !drop(e) }, members: map[*hujson.Value]map[string]*hujson.Value{}}
 	if w.walk("", &root, &base, 0); standard {
 		root.Standardize() // a removal can leave a trailing comma
 	}

@@ -36,25 +36,3 @@ func tomlEntries(content []byte, keys Keys) ([]Entry, error) {
 	}
 	return jsonEntries(tree, keys)
 }
-
-// tomlRewrite keeps the settings, but not their order or comments.
-func tomlRewrite(content []byte, keys Keys, drop func(Entry) bool, baseline []byte) ([]byte, error) {
-	tree, err1 := tomlToJSON(content)
-	base, err2 := tomlToJSON(baseline)
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, err
-	}
-	tree, err := jsonRewrite(tree, keys, drop, base)
-	if err != nil {
-		return nil, err
-	}
-	var settings map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(tree))
-	decoder.UseNumber()
-	if err := decoder.Decode(&settings); err != nil {
-		return nil, err
-	}
-	var out bytes.Buffer
-	err = toml.NewEncoder(&out).SetMarshalJSONNumbers(true).Encode(settings)
-	return out.Bytes(), err
-}
