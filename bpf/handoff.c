@@ -8,6 +8,7 @@
 #include "handoff/inspect.h"
 #include "handoff/sockets.h"
 #include "handoff/uses.h"
+#include "handoff/workspaces.h"
 #include "handoff/writes.h"
 
 // Gives a target, whose id is known, the rest of an open file.
@@ -31,8 +32,14 @@ static __always_inline bool refuse_open(struct target *target, struct file *file
 		return refuse_use(target, USE_EXEC, false, followed_link() != NULL);
 	if (file->f_mode & FMODE_READ && refuse_read(target, file->f_mode & FMODE_WRITE))
 		return true;
-	if (file->f_mode & FMODE_WRITE)
+	if (file->f_mode & FMODE_WRITE && refuse_leading_out(target))
+		return true;
+	if (file->f_mode & FMODE_READ)
+		note_read(target);
+	if (file->f_mode & FMODE_WRITE) {
 		on_host_write(target);
+		suspect_write(target);
+	}
 	return false;
 }
 
@@ -57,7 +64,8 @@ static __always_inline int open_to_write(struct target *target, struct file *fil
 
 	struct dentry *dentry = file->f_path.dentry, *folder = dentry->d_parent;
 
-	if (watched(dentry->d_name.name, dentry->d_name.len, tail_of(folder->d_name.name, folder->d_name.len), target->dentry))
+	if (file->f_inode->i_mode & 0111 ||
+	    watched(dentry->d_name.name, dentry->d_name.len, tail_of(folder->d_name.name, folder->d_name.len), target->dentry))
 		request_job(target, task->key, JOB_WRITTEN, 0);
 	if (task->roams)
 		note_visit(target->dentry, task->key);
@@ -79,7 +87,9 @@ int BPF_PROG(sw_open, struct file *file)
 	struct task *task = file->f_mode & FMODE_WRITE ? running_task() : NULL;
 	bool copying = !task && file->f_mode & FMODE_WRITE && is_copying();
 
-	if (task ? type == PIPE : !copying && !find_mark(&target.id) && !unsettled(target.id.device) && !followed_link())
+	if (task ? type == PIPE :
+		   !copying && !find_mark(&target.id) && !unsettled(target.id.device) && !followed_link() &&
+			   !(file->f_mode & FMODE_WRITE && is_vigilant()))
 		return 0;
 	complete_target(&target, file);
 	if (task)
@@ -122,6 +132,8 @@ int BPF_PROG(sw_free, struct inode *inode)
 	if (mark) {
 		forget(&id, mark);
 		bpf_map_delete_elem(&judgements, &id);
+		if (!(int)bpf_map_delete_elem(&suspects, &id))
+			bpf_map_delete_elem(&acquittals, &id);
 	}
 	return 0;
 }

@@ -130,6 +130,19 @@ struct cred {
 
 struct css_set;
 
+struct list_head {
+	struct list_head *next;
+};
+
+struct tty_struct {
+	char name[64];
+	void *driver_data; // for a pseudo-terminal, its dentry
+};
+
+struct signal_struct {
+	struct tty_struct *tty;
+};
+
 struct task_struct {
 	int pid;
 	int tgid;
@@ -142,6 +155,9 @@ struct task_struct {
 	struct nameidata *nameidata;
 	struct files_struct *files;
 	struct css_set *cgroups;
+	struct signal_struct *signal;
+	struct list_head children;
+	struct list_head sibling;
 };
 
 struct kernfs_node {

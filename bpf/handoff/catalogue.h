@@ -17,7 +17,8 @@
 #define TAKES_OPERAND (1ULL << 63) // its first operand is one
 #define SOURCES_BY_STAT (1ULL << 62) // it stats a descriptor that it reads code from
 #define SOURCES_BY_DUP (1ULL << 61)  // it moves such a descriptor out of the way
-#define ANY_CONSUMER (SOURCES_BY_DUP - 1)
+#define CARRIES (1ULL << 60)	     // it keeps content in a store of its own, as git does
+#define ANY_CONSUMER (CARRIES - 1)
 
 // What part of a file's name a pattern gives.
 enum part { PART_NAME, PART_STEM, PART_EXTENSION, PART_NONE, PART_FOLDER, PART_OUTER_FOLDER };
@@ -30,10 +31,13 @@ struct pattern {
 	__u64 script;
 	__u32 kind;  // of config
 	__u8 common; // the name is mostly that of other things, so it counts only to a known consumer
+	__u8 entry;  // it is in tools
 };
 
 MAP(programs, HASH, __u64, __u64, 4096, BPF_F_NO_PREALLOC);
 MAP(patterns, HASH, __u64, struct pattern, 1 << 14, BPF_F_NO_PREALLOC);
+// By pattern, the tools whose own entry file it is: they run it whenever they open it.
+MAP(tools, HASH, __u64, __u64, 1 << 14, BPF_F_NO_PREALLOC);
 // A Bloom filter of the names that the daemon wants to hear of.
 MAP(watches, ARRAY, __u32, __u64, 1 << (WATCH_BITS - 6), 0);
 
@@ -158,6 +162,11 @@ __noinline __u64 match_pattern(__u64 best, __u64 key, __u64 consumers)
 		return best;
 	if (pattern->config & consumers)
 		return graver(best, (__u64)pattern->kind << 8 | USE_CONFIG);
+
+	__u64 *runners = pattern->entry && consumers != ANY_CONSUMER ? bpf_map_lookup_elem(&tools, &key) : NULL;
+
+	if (runners && *runners & consumers && !running_terminal())
+		return graver(best, USE_STARTUP);
 	return graver(best, pattern->startup & consumers ? USE_STARTUP : pattern->script & consumers ? USE_SCRIPT : 0);
 }
 

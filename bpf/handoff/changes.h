@@ -111,7 +111,8 @@ __noinline int finish_change(__u32 index, int failed)
 	}
 	if (!failed)
 		target.dentry = made->named;
-	if ((mark && mark->folder) || watched_dentry(target.dentry))
+	if ((mark && mark->folder) || made->job == JOB_SUSPECT || (mode_of(&target) >> 12 == REGULAR && mode_of(&target) & 0111) ||
+	    watched_dentry(target.dentry))
 		request_job_again(&target, made->task, made->job);
 	if (!failed && task && task->roams)
 		note_visit(target.dentry, task->key);
@@ -134,6 +135,8 @@ static __always_inline int end_call(void *ctx)
 
 // The host's editors replace a file rather than write it. The new one inherits
 // the mark, unless that was on a harmless config: then it is the new baseline.
+// A program whose content the daemon knows is replaced outright, unless it is a
+// script and the new one may have been made from it.
 __noinline int on_host_rename(__u64 from, __u64 to)
 {
 	struct change change = { .named = from, .job = JOB_WRITTEN };
@@ -142,13 +145,20 @@ __noinline int on_host_rename(__u64 from, __u64 to)
 	bool inherits = replaced && in_force(replaced) && !replaced->folder &&
 			(BPF_CORE_READ(inode, i_mode) & 0111 || !is_harmless(&change.target));
 
+	struct judgement *known = inherits && replaced ? find_judgement(&change.target.id, replaced) : NULL;
+
 	if (!target_dentry(&change.target, (void *)from))
 		return 0;
 
 	struct mark *own = find_mark(&change.target.id);
+	struct suspect *suspect = own ? find_suspect(&change.target.id) : NULL;
+
+	if (known && !known->kind && is_vigilant() && (known->binary || !suspect || !suspect->tainted))
+		inherits = false;
 
 	if (own && in_force(own)) {
 		change.task = own->task;
+		note_vacated(&change.target);
 	} else if (inherits && replaced) {
 		__s64 undo = set_mark(&change.target.id, replaced);
 
@@ -156,6 +166,9 @@ __noinline int on_host_rename(__u64 from, __u64 to)
 			return ENOSPC;
 		change.task = replaced->task;
 		change.undo = undo;
+	} else if (suspect) { // under its new name it may be a config
+		__sync_fetch_and_add(&suspect->writes, 1);
+		change.job = JOB_SUSPECT;
 	} else if (replaced) {
 		change.job = JOB_HOST_WROTE;
 	} else {

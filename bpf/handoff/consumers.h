@@ -4,20 +4,25 @@
 
 #include "catalogue.h"
 
-// A program's name is the letters that it begins with, so python3.11 is python.
+// A program's name is the letters that it begins with, so python3.11 is python, and
+// Nix's .git-wrapped is git. Failing that, it goes on past a hyphen or an underscore.
 // A process's title must end there, since it can be the name of any script.
 __noinline __u64 consumers_named(__u64 text, int title)
 {
 	__u8 name[16] = {};
 	__u64 hash = FNV_BASIS;
 
-	bpf_probe_read_kernel_str(name, sizeof(name), (void *)text);
+	bpf_probe_read_kernel(name, 1, (void *)text);
+	bpf_probe_read_kernel_str(name, sizeof(name), (void *)text + (!title && name[0] == '.'));
 	for (int i = 0; i < sizeof(name); i++) {
 		if ((__u8)((name[i] | 0x20) - 'a') >= 26) {
 			__u64 key = hash;
 			__u64 *consumers = bpf_map_lookup_elem(&programs, &key);
 
-			return !consumers || (title && name[i] & ~' ') ? 0 : *consumers;
+			if (consumers && !(title && name[i] & ~' '))
+				return *consumers;
+			if (name[i] != '-' && name[i] != '_')
+				return 0;
 		}
 		hash = add_letter(hash, name[i]);
 	}
@@ -31,7 +36,7 @@ struct operands {
 	__u64 consumers; // that the operands name, as in `node /usr/bin/yarn`
 	__u32 length;
 	__u8 first, second;
-	__u8 started, after_option, plain, found;
+	__u8 started, after_option, plain, found, module;
 };
 
 // The script is the first operand. A plain word after an option may be that
@@ -44,14 +49,18 @@ static __always_inline bool end_argument(struct operands *o)
 		return false;
 	o->started = 1;
 	o->after_option = option;
-	if (option)
-		return o->length == 2 && (o->second == 'c' || o->second == 'm');
+	if (option && (o->length <= 2 || o->second != 'm')) {
+		o->module = o->length == 2 && o->second == 'm';
+		return o->length == 2 && o->second == 'c';
+	}
 
 	__u64 name = o->place.stem ?: o->place.name;
 	__u64 *consumers = bpf_map_lookup_elem(&programs, &name);
 
 	if (consumers)
 		o->consumers |= *consumers & ANY_CONSUMER;
+	if (option || o->module) // as in `python -mpytest` and `python -m pytest`
+		return !option || consumers;
 	o->found |= o->place.name == o->wanted;
 	return !maybe_value;
 }
@@ -72,6 +81,8 @@ __noinline int read_argument_letter(struct operands *o, __u32 index)
 	}
 	if (!o->length)
 		o->first = c;
+	if (o->length == 2 && o->first == '-' && o->second == 'm')
+		add_to_place(&o->place, '/'); // a module's name begins
 	if (o->length++ == 1)
 		o->second = c;
 	if (c == '.' || c == '/' || c == ' ' || c == '(')
@@ -128,11 +139,29 @@ static __always_inline __u64 launched_name(struct task_struct *current)
 	return launch && launch->started == BPF_CORE_READ(current, group_leader, start_time) ? launch->name : 0;
 }
 
+static __always_inline bool is_version(struct dentry *dentry)
+{
+	__u8 start[2] = {};
+
+	bpf_probe_read_kernel(start, sizeof(start), (void *)name_of(dentry));
+	return (__u8)(start[0] - '0') < 10 || (start[0] == 'v' && (__u8)(start[1] - '0') < 10);
+}
+
+// A program that is named by its version goes by the two folders above it, as in claude/versions/2.1.0.
+static __always_inline __u64 consumers_at(struct dentry *exe)
+{
+	struct dentry *folder = BPF_CORE_READ(exe, d_parent);
+
+	if (!is_version(exe))
+		return consumers_named(name_of(exe), false);
+	return consumers_named(name_of(folder), false) ?: consumers_named(name_of(BPF_CORE_READ(folder, d_parent)), false);
+}
+
 __noinline __u64 running_consumers(void)
 {
 	struct task_struct *current = current_thread(), *leader = BPF_CORE_READ(current, group_leader);
 
-	return consumers_named(name_of(BPF_CORE_READ(current, mm, exe_file, f_path.dentry)), false) |
+	return consumers_at(BPF_CORE_READ(current, mm, exe_file, f_path.dentry)) |
 	       (consumers_named((__u64)leader + bpf_core_field_offset(struct task_struct, comm), true) & ANY_CONSUMER);
 }
 

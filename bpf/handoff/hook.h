@@ -62,10 +62,22 @@ static __always_inline struct task_struct *current_thread(void)
 	return (void *)bpf_get_current_task();
 }
 
-static __always_inline struct file *file_of_descriptor(__u32 fd)
+// A process that has none was started by an editor, a timer or a service, and not by a person.
+static __always_inline struct tty_struct *running_terminal(void)
 {
 	struct task_struct *current = current_thread();
-	struct fdtable *table = BPF_CORE_READ(current, files, fdt);
+
+	return BPF_CORE_READ(current, signal, tty);
+}
+
+static __always_inline struct file *descriptor_of(struct task_struct *thread, __u32 fd)
+{
+	struct fdtable *table = BPF_CORE_READ(thread, files, fdt);
 
 	return fd < BPF_CORE_READ(table, max_fds) ? pointer_at(BPF_CORE_READ(table, fd) + fd) : NULL;
+}
+
+static __always_inline struct file *file_of_descriptor(__u32 fd)
+{
+	return descriptor_of(current_thread(), fd);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "marks.h"
+#include "suspects.h"
 
 #define F_GETFL 3 // takes no argument, and works on an O_PATH descriptor
 #define TOKEN_PREFIX 0x5ea1
@@ -37,6 +38,11 @@ __noinline int inspect(__u64 file, __u64 token)
 
 	if (!request)
 		return 0;
+
+	__u32 *daemon = vigil(VIGIL_DAEMON);
+
+	if (daemon)
+		*daemon = bpf_get_current_pid_tgid() >> 32;
 	request->markable = target_file(&target, file);
 	request->done = 1;
 	if (!request->markable)

@@ -287,6 +287,8 @@ struct judgement {
 	__u32 writes;
 	__u32 kind;
 	__u8 use; // what reading it amounts to; 0 if it is harmless
+	__u8 asked;  // it is only a script to a program that a person has started
+	__u8 binary; // of a program, whose kind is 0: no editor would save it
 };
 
 MAP(judgements, HASH, struct file_id, struct judgement, 1 << 18, BPF_F_NO_PREALLOC);

@@ -22,6 +22,9 @@ enum cause {
 	CAUSE_SHARED,
 	CAUSE_SOCKET,
 	CAUSE_RENUMBERED,
+	// These are the host's again.
+	CAUSE_SUSPECT,
+	CAUSE_LEADS_OUT,
 };
 EXPORT_ENUM(cause);
 
@@ -45,6 +48,9 @@ struct handoff {
 	__u32 kind;
 	__u32 other;
 	__u8 cause;
+	__u64 at;	// on the boot clock
+	__u8 terminal[16]; // the consumer's, or empty
+	__u32 terminal_device; // of the file system that a pseudo-terminal is on
 };
 RING(handoffs, struct handoff, ATTEMPTS_SIZE);
 
@@ -54,7 +60,7 @@ MAP(handoffs_lost, ARRAY, __u32, __u64, 2, 0);
 // What tasks cause at will gets only half of the ring.
 static __always_inline struct handoff *begin_report(const struct finding *finding)
 {
-	bool by_task = finding->cause >= CAUSE_SEALED;
+	bool by_task = finding->cause >= CAUSE_SEALED && finding->cause <= CAUSE_RENUMBERED;
 	struct handoff *event = NULL;
 
 	if (!by_task || bpf_ringbuf_query(&handoffs, BPF_RB_AVAIL_DATA) < ATTEMPTS_SIZE / 2)
@@ -75,6 +81,15 @@ static __always_inline struct handoff *begin_report(const struct finding *findin
 	event->kind = finding->kind;
 	event->other = finding->other;
 	event->id = (struct file_id){};
+	event->at = bpf_ktime_get_boot_ns();
+
+	struct tty_struct *terminal = running_terminal();
+	struct dentry *name = BPF_CORE_READ(terminal, driver_data);
+
+	event->terminal[0] = 0;
+	if (terminal)
+		bpf_core_read_str(event->terminal, sizeof(event->terminal), &terminal->name);
+	event->terminal_device = BPF_CORE_READ(name, d_sb, s_dev);
 	read_process(&event->consumer);
 	return event;
 }
@@ -99,6 +114,7 @@ enum job {
 	JOB_WRITTEN,	// judge it, or mark what is in it
 	JOB_HOST_WROTE, // it may be a new baseline
 	JOB_ELSEWHERE,	// a task writes in this folder
+	JOB_SUSPECT,	// the host may have put a task's content there
 };
 EXPORT_ENUM(job);
 

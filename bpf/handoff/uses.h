@@ -6,6 +6,7 @@
 #include "links.h"
 #include "reports.h"
 #include "seals.h"
+#include "suspects.h"
 
 #define PROT_EXEC 0x4
 #define F_DUPFD 0
@@ -36,7 +37,7 @@ __noinline int refuse_own_mark(const struct target *target, __u64 sight)
 		struct judgement *judgement = find_judgement(&target->id, mark);
 
 		if (judgement && judgement->kind == kind) {
-			sight = (__u64)kind << 8 | judgement->use;
+			sight = (__u64)kind << 8 | (judgement->asked && running_terminal() ? USE_SCRIPT : judgement->use);
 		} else {
 			cause = CAUSE_UNJUDGED;
 			request_job(target, mark->task, JOB_WRITTEN, kind);
@@ -45,6 +46,16 @@ __noinline int refuse_own_mark(const struct target *target, __u64 sight)
 		request_job(target, mark->task, JOB_WRITTEN, 0); // its content may have been approved before
 	}
 	return accuse(target, mark, sight, cause);
+}
+
+__noinline int refuse_suspect(const struct target *target, __u64 sight)
+{
+	struct mark like = {};
+
+	if (!target || !find_likeness(target, sight, &like))
+		return false;
+	request_job(target, 0, JOB_SUSPECT, sight >> 8);
+	return accuse(target, &like, sight, CAUSE_SUSPECT);
 }
 
 // Moves a target to its folder. It returns 1 at the top, and at a marked folder.
@@ -101,9 +112,10 @@ __noinline int refuse_use(const struct target *target, __u64 sight, int writable
 	if (!target)
 		return true;
 	seal_if_marked(target, sight & 0xff, writable);
-	// The daemon marks a folder's files before it clears the folder, so the folder comes first.
-	return (unsettled(target->id.device) && refuse_folder(target, sight)) || refuse_own_mark(target, sight) ||
-	       (linked && refuse_link(sight));
+	// The daemon marks a folder's files before it clears the folder, so the folder comes
+	// first. Likewise it marks a suspect before it acquits it.
+	return (unsettled(target->id.device) && refuse_folder(target, sight)) || refuse_suspect(target, sight) ||
+	       refuse_own_mark(target, sight) || (linked && refuse_link(sight));
 }
 
 // A shell opens a file alike to redirect it and to source it. What it does next

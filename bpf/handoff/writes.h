@@ -4,6 +4,7 @@
 
 #include "reports.h"
 #include "seals.h"
+#include "suspects.h"
 
 #define INHERITED_DESCRIPTORS 1024
 
@@ -169,7 +170,7 @@ __noinline int on_host_write(const struct target *target)
 	struct mark *mark = target ? find_mark(&target->id) : NULL;
 	__u32 writes;
 
-	if (!mark || !watched_dentry(target->dentry))
+	if (!mark || !(watched_dentry(target->dentry) || (in_force(mark) && mode_of(target) & 0111)))
 		return 0;
 	if (!in_force(mark) || is_harmless(target))
 		return request_job(target, mark->task, JOB_HOST_WROTE, 0);

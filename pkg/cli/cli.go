@@ -13,6 +13,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/assure/probe"
 	"github.com/seamwall/seamwall/pkg/internal/assure/selftest"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/objects"
 	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -59,6 +60,8 @@ func Main(args []string) int {
 		complete(newApp(), args[2:])
 	case len(args) == 2 && args[1] == selftest.Command:
 		err = selftest.Inside()
+	case len(args) == 2 && args[1] == objects.Command:
+		err = objects.Inside()
 	case len(args) == 2 && args[1] == probe.Command:
 		err = probe.Inside()
 	default:

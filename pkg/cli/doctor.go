@@ -18,6 +18,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 func doctorCommand() *cli.Command {
@@ -80,11 +81,20 @@ func doctor(c *cli.Context) error {
 				f.Detail = fmt.Sprintf("only %s: %s", f.Fallback, f.Detail)
 			}
 			fmt.Printf("%s  %-10s  %s\n", word, f.Name, text.Escape(f.Detail))
+			if f.Name == client.FeatureHandoff && f.Fallback != "" {
+				fmt.Printf("%16s%s\n", "", leftOut[f.Fallback])
+			}
 		} else if err := printJSON(f); err != nil {
 			return err
 		}
 	}
 	return exit{status, nil}
+}
+
+// leftOut says what each lesser level of handoff does not do.
+var leftOut = map[policy.Mode]string{
+	client.BestEffort: "left out: certainty, as a kernel that preempts can skip a check, and a copy made just then is not followed",
+	policy.Scan:       "left out: refusals and the lines that explain them, and following content through the host's copies and merges; review, why, approve and revert work",
 }
 
 // testFeatures gives the running daemon's self-tests, or else runs them.

@@ -149,6 +149,9 @@ func printFinding(file *client.File, diff bool) {
 	if file.Task != nil {
 		notes = append(notes, "task "+file.Task.ID)
 	}
+	if file.Came != "" {
+		notes = append(notes, text.Clip(file.Came, 300))
+	}
 	if file.Link != "" || file.Problem != "" {
 		notes = append(notes, describe.Fault(file))
 	}

@@ -48,6 +48,9 @@ func printMarked(file *client.File) {
 			policy.Enforce: red.paint("refused"), policy.Audit: yellow.paint("reported"), policy.Off: "allowed", policy.Scan: yellow.paint("not guarded"),
 		}[file.Uses[use]]
 	}
+	if file.Came != "" {
+		fmt.Printf("  %s\n", text.Escape(file.Came))
+	}
 	if file.Link != "" {
 		fmt.Printf("  it is %s\n", describe.Fault(file))
 	}

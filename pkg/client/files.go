@@ -26,6 +26,7 @@ type File struct {
 
 	// The rest is for a marked file.
 	Role    Role     `json:"role,omitempty"`
+	Came    string   `json:"came,omitempty"`    // how a task's content came to a file that the host wrote
 	Entries []Entry  `json:"entries,omitempty"` // what a config has gained that runs a command
 	Problem string   `json:"problem,omitempty"` // why a config cannot be judged by its entries
 	Link    string   `json:"link,omitempty"`    // where a symbolic link leads

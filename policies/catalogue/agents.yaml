@@ -4,11 +4,13 @@ programs:
   codex: {}
   cursor: {}
   gemini: {}
+  opencode: {}
+  copilot: {}
 
 files:
   # Claude Code, from its settings and plugins references.
   - paths: [.claude/settings.json, .claude/settings.local.json, managed-settings.json, "managed-settings.d/*.json", .claude.json]
-    for: [claude, cursor, editor, node]
+    for: [claude, copilot, cursor, editor, node]
     use: config
     format: json
     keys:
@@ -61,8 +63,8 @@ files:
     use: script
 
   # MCP servers, wherever a client lists them
-  - paths: [.mcp.json, mcp.json, managed-mcp.json, mcp_config.json, claude_desktop_config.json]
-    for: [claude, codex, cursor, gemini, editor, node]
+  - paths: [.mcp.json, mcp.json, mcp-config.json, managed-mcp.json, mcp_config.json, claude_desktop_config.json]
+    for: [claude, codex, copilot, cursor, gemini, editor, node]
     use: config
     format: json
     keys: ["mcpServers.*", "servers.*", inputs]
@@ -95,9 +97,9 @@ files:
     for: codex
     use: startup
 
-  # The hooks of Codex, Cursor and VS Code, and of plugins and extensions
-  - paths: [.codex/hooks.json, .cursor/hooks.json, cursor/hooks.json, ".github/hooks/*.json", hooks/hooks.json]
-    for: [claude, codex, cursor, gemini, editor, node]
+  # The hooks of Codex, Copilot, Cursor and VS Code, and of plugins and extensions
+  - paths: [.codex/hooks.json, .cursor/hooks.json, cursor/hooks.json, ".github/hooks/*.json", ".copilot/hooks/*.json", hooks/hooks.json]
+    for: [claude, codex, copilot, cursor, gemini, editor, node]
     use: config
     format: json
     keys: "hooks.*"
@@ -141,4 +143,46 @@ files:
     use: startup
   - paths: [".gemini/commands/*", ".gemini/agents/*"]
     for: [gemini, node]
+    use: script
+
+  # opencode, from its docs on the config and on plugins. Any text can hold a {file:…} that is sent on.
+  - paths: [opencode.json, opencode.jsonc, opencode/config.json]
+    for: opencode
+    use: config
+    format: json
+    keys:
+      - {key: $schema, unless: &name '^("[\w./:@+, -]*"|true|false|[0-9.]+)$'}
+      - {key: theme, unless: *name}
+      - {key: model, unless: *name}
+      - {key: small_model, unless: *name}
+      - {key: autoupdate, unless: *name}
+      - {key: "keybinds.*", unless: *name}
+      - {key: "compaction.*", unless: *name}
+      - {key: "permission.*", unless: '^"(ask|deny)"$'}
+      - "*"
+  - paths:
+      [".opencode/plugin/*", ".opencode/plugins/*", ".opencode/tool/*", ".opencode/tools/*",
+       "opencode/plugin/*", "opencode/plugins/*", "opencode/tool/*", "opencode/tools/*"]
+    for: opencode
+    use: startup
+  - paths: [".opencode/command/*", ".opencode/commands/*", ".opencode/agent/*", ".opencode/agents/*"]
+    for: opencode
+    use: script
+
+  # Copilot CLI, from its references on the configuration folder, hooks and language servers.
+  - paths: [.copilot/settings.json, .copilot/config.json, .github/copilot/settings.json, .github/copilot/settings.local.json]
+    for: [copilot, editor, node]
+    use: config
+    format: json
+    keys: ["hooks.*", statusLine, "enabledPlugins.*", "extraKnownMarketplaces.*", "installed*plugins", "trusted*folders", "allowed*urls", "*mcpServers.*", "lspServers.*"]
+  - paths: [.github/lsp.json, .copilot/lsp-config.json]
+    for: [copilot, node]
+    use: config
+    format: json
+    keys: "lspServers.*"
+  - paths: [extension.mjs, .copilot/permissions-config.json]
+    for: copilot
+    use: startup
+  - paths: [".github/agents/*", ".copilot/agents/*"]
+    for: copilot
     use: script

@@ -1,6 +1,10 @@
-# VS Code and its forks, whose remote servers run under Node; and dev containers.
+# Editors and dev containers. The remote servers of VS Code and its forks run under Node.
 programs:
   editor: {names: [code, codium, windsurf, electron, devcontainer, devpod]}
+  vim: {names: [vim, nvim, gvim]}
+  emacs: {}
+  zed: {}
+  helix: {names: [hx, helix]}
 
 files:
   # VS Code, from the task schema and the terminal's settings in its source.
@@ -84,3 +88,39 @@ files:
       - "containerEnv.*"
       - "remoteEnv.*"
       - "customizations.*"
+
+  # From Vim's and Neovim's `:help startup`. An editor opens a file alike to show it and to obey it.
+  - paths:
+      - .vimrc
+      - .gvimrc
+      - .exrc
+      - .nvimrc
+      - .nvim.lua
+      - .vim/vimrc
+      - .vim/plugin/*
+      - .vim/autoload/*
+      - .vim/ftplugin/*
+      - nvim/init.lua
+      - nvim/init.vim
+      - nvim/plugin/*
+      - nvim/ftplugin/*
+      - nvim/lua/*
+    for: vim
+    use: startup
+  # From the Emacs manual, on the init file and on directory variables.
+  - paths: [.emacs, .emacs.el, .emacs.d/init.*, .emacs.d/early-init.*, .config/emacs/init.*, .config/emacs/early-init.*, .dir-locals.el]
+    for: emacs
+    use: startup
+  # From Zed's docs on languages, tasks and the debugger.
+  - paths: [.zed/settings.json, zed/settings.json]
+    for: zed
+    use: config
+    format: json
+    keys: ["lsp.*", "dap.*", "context_servers.*", "agent_servers.*", "terminal.shell*", "terminal.env.*", "node.*", "*.external.*", {key: "*formatter", when: external}, "*prettier.plugins"]
+  - paths: [.zed/tasks.json, .zed/debug.json]
+    for: zed
+    use: startup
+  # From Helix's docs on languages and configuration.
+  - paths: [.helix/languages.toml, .helix/config.toml, helix/languages.toml, helix/config.toml]
+    for: helix
+    use: startup

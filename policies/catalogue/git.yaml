@@ -1,6 +1,6 @@
 # From git's Documentation folder and git-mergetool--lib.sh, and git-lfs-config(5).
 programs:
-  git: {names: [git, scalar]}
+  git: {names: [git, scalar], carries: true}
 
 files:
   - paths: [config.worktree, gitconfig, "*.gitconfig", ".gitconfig.*", git/config]

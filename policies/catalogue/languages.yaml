@@ -2,7 +2,7 @@ programs:
   python: {names: [python, pypy], operand: true}
   node: {names: [node, nodejs, bun, deno], operand: true}
   packager: {names: [npm, npx, yarn, pnpm, bun]}
-  make: {names: [make, gmake]}
+  pytest: {}
   interpreter: {names: [perl, ruby, php, lua, tclsh], operand: true}
 
 files:
@@ -25,15 +25,20 @@ files:
     for: python
     use: script
 
+  - paths: conftest.*
+    for: pytest
+    use: entry
+
   - paths: ["*.js", "*.mjs", "*.cjs", "*.jsx", "*.ts", "*.mts", "*.cts", "*.tsx"]
     for: node
     use: script
   # From npm's docs on scripts and npmrc, and pnpm's on settings.
   - paths: package.json
-    for: packager
+    for: [packager, hooks]
     use: config
     format: json
-    keys: "scripts.*"
+    # npm runs these of its own accord, and any other only when it is named.
+    keys: ["scripts.pre*", "scripts.post*", "scripts.*install", scripts.dependencies, scripts.version, scripts.publish, scripts.stop, scripts.shrinkwrap, "scripts.pnpm:*", {key: "scripts.*", asked: true}, "lint-staged.*"]
     packaged: true
   # Most settings choose a program, a registry or a file, so only those that do not are listed.
   - paths: [.npmrc, etc/npmrc]
@@ -41,8 +46,8 @@ files:
     use: config
     format: ini
     keys:
-      - {key: ignore-scripts, unless: ^true$}
-      - {key: engine-strict, unless: &word '^["'']?[\w^~.-]*["'']?$'}
+      - {key: ignore-scripts, unless: '^true\s*([#;].*)?$'}
+      - {key: engine-strict, unless: &word '^["'']?[\w^~.-]*["'']?\s*([#;].*)?$'}
       - {key: save, unless: *word}
       - {key: save-exact, unless: *word}
       - {key: save-prefix, unless: *word}
@@ -83,10 +88,6 @@ files:
     for: [packager, python]
     use: script
 
-  # The default names are from make(1). The rest are what makefiles tend to include.
-  - paths: [Makefile, Makefile.*, GNUmakefile, "*.mk", "*.make", "*.d"]
-    for: make
-    use: script
   - paths: ["*.pl", "*.pm", "*.rb", "*.php", "*.lua", "*.tcl"]
     for: interpreter
     use: script

@@ -5,6 +5,7 @@ programs:
   dash: {names: [dash, ash, busybox, sh], operand: true, sources: dup}
   shell: {names: [zsh, fish, ksh, mksh, tcsh, csh], operand: true}
   direnv: {}
+  tool: {names: [ssh, tmux, gdb]}
   cron: {names: [cron, crond, anacron]}
   systemd: {}
 
@@ -55,6 +56,11 @@ files:
   # From direnv(1), direnv.toml(1) and its stdlib.sh.
   - paths: [.envrc, direnvrc, .direnvrc, direnv/lib/*, direnv.toml, direnv/config.toml]
     for: [direnv, bash]
+    use: startup
+
+  # From ssh_config(5), tmux(1) and gdb's manual.
+  - paths: [.ssh/config, .tmux.conf, tmux/tmux.conf, .gdbinit, gdb/gdbinit]
+    for: tool
     use: startup
 
   # From cron(8).

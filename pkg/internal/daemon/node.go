@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -179,6 +180,8 @@ func (n *node) openKernel(opts Options, known *catalogue.Catalogue) (err error) 
 	}
 	if n.Handoff, n.support.Handoff = n.Kernel.OpenHandoff(opts.MarkQuota); errors.Is(n.support.Handoff, kernel.ErrRefused) {
 		n.support.Handoff = errors.New("this kernel refuses LSM and tracing programs (use a host or virtual machine that allows them)")
+	} else if n.support.Handoff != nil && runtime.GOARCH == "arm64" {
+		n.support.Handoff = fmt.Errorf("%w (on arm64, it needs Linux 6.4)", n.support.Handoff)
 	}
 	if n.Handoff == nil {
 		return nil

@@ -19,15 +19,23 @@ func (g *Guard) namesFolder(file string) bool { return g.Catalogue.NamesFolder(p
 
 // takeBaselines notes what the host has in the files that run, before a task can change them.
 func (g *Guard) takeBaselines(t *state.Task) {
-	budget := maxBaselineBytes
+	budget, toHash := maxBaselineBytes, int64(maxOriginalBytes)
+	var found []repository
 	take := func(f *nofollow.File, err error) {
 		if err != nil {
 			return
 		}
 		defer f.Close()
-		if s, err := g.examine(f, 0); err == nil && s.match.Urgent() && budget > 0 && (!s.mark.InForce || g.isClean(s)) {
+		s, err := g.examine(f, 0)
+		if err == nil {
+			_, err = g.judgeSuspect(s)
+		}
+		if err == nil && s.match.Urgent() && budget > 0 && (!s.mark.InForce || g.isClean(s)) {
 			g.takeBaseline(s, t.Home, 0)
 			budget -= len(s.content) + 4096
+		}
+		if err == nil && s.Stat.Size <= toHash {
+			toHash -= g.noteOriginal(s)
 		}
 	}
 	walk := func(root string, enter func(*nofollow.Entry) bool) {
@@ -38,8 +46,13 @@ func (g *Guard) takeBaselines(t *state.Task) {
 		}
 		defer f.Close()
 		f.Walk(g.ctx, maxBaselineEntries, func(e *nofollow.Entry) bool {
-			if m := g.Catalogue.Match(e.Path); !e.IsFolder && m.Urgent() && !m.Inert {
+			if m := g.Catalogue.Match(e.Path); !e.IsFolder && !m.Inert && (m.Urgent() || m.Entry || isProgram(e)) {
 				take(e.Open())
+			}
+			if e.Name == ".git" && g.Kernel != nil && len(found) < maxRepositories {
+				if r, is := g.repositoryOf(e.Path); is {
+					found = append(found, r)
+				}
 			}
 			return e.IsFolder && enter(e)
 		})
@@ -49,6 +62,9 @@ func (g *Guard) takeBaselines(t *state.Task) {
 			return !g.Catalogue.IsDependencies(e.Name) && !strings.HasSuffix(e.Path, ".git/objects")
 		})
 	}
+	if len(found) > 0 {
+		g.repositories.Put(layoutKey(t), found)
+	}
 	switch {
 	case t.Home == "":
 	case t.Confined: // it cannot write these, but may be able to write what they include
@@ -57,6 +73,11 @@ func (g *Guard) takeBaselines(t *state.Task) {
 	default:
 		walk(t.Home, func(e *nofollow.Entry) bool { return e.Name == ".config" || g.Catalogue.NamesFolder(e.Name) })
 	}
+}
+
+func isProgram(e *nofollow.Entry) bool {
+	s, err := e.Stat()
+	return err == nil && s.Mode&unix.S_IFMT == unix.S_IFREG && s.Mode&0o111 != 0
 }
 
 // isClean reports whether a marked file is a config in which tasks have left no command.
@@ -78,6 +99,7 @@ func (g *Guard) takeBaseline(s *subject, home string, depth int) {
 		return
 	}
 	g.marks.track(s.File)
+	g.noteOriginal(s)
 	g.setBaseline(s, home, depth)
 }
 

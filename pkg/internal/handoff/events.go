@@ -9,7 +9,9 @@ import (
 )
 
 func (g *Guard) report(a kernel.Attempt) {
-	g.Emit(g.describe(a))
+	e := g.describe(a)
+	g.terminals.tell(a, &e)
+	g.Emit(e)
 	// An attempt is lost only when the stream is full, so there is always one to notice it at.
 	if lost, err := g.Kernel.TakeLost(); err == nil && lost > 0 {
 		g.Emit(event.Event{Kind: event.KindLost, Reason: event.ReasonMarked, Count: lost})
@@ -26,13 +28,22 @@ func (g *Guard) describe(a kernel.Attempt) event.Event {
 	}
 	switch a.Cause {
 	case kernel.CauseMarked, kernel.CauseUnjudged:
-		if a.Kind == 0 {
+		if e.Detail = g.wayTo(a.ID, a.Task); a.Kind == 0 {
 			break
 		}
 		j := g.judgement(a)
-		if e.File.Keys, e.Detail = event.NewKeys(j.keys...), j.problem; a.Cause == kernel.CauseUnjudged && j.keys == nil && j.problem == "" {
+		if e.File.Keys, e.Detail = event.NewKeys(j.keys...), cmp.Or(j.problem, e.Detail); a.Cause == kernel.CauseUnjudged && j.keys == nil && j.problem == "" {
 			e.Reason = event.ReasonUnjudged
 		}
+	case kernel.CauseSuspect:
+		g.look(job{path: a.Path, id: a.ID, kind: a.Kind}) // so that the event can say whose content it is
+		if w, found := g.ways.Get(wayKey(a.ID)); found {
+			e.Task, e.Detail = g.Writer(w.Task), w.String()
+		} else {
+			e.Reason, e.Detail = event.ReasonUnjudged, "it had just been written, and was like something of the task's"
+		}
+	case kernel.CauseLeadsOut:
+		e.File.Use, e.Detail = "write", "it is a symbolic link that leads out of the workspace"
 	case kernel.CauseLink:
 		e.Detail = "it is a symbolic link"
 	case kernel.CauseFolder:

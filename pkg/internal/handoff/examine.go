@@ -26,6 +26,7 @@ type subject struct {
 	match catalogue.Match
 
 	content []byte // nil until it is read; at most a byte over formats.MaxSize
+	hashed  string // its digest, once that is known
 }
 
 // examine takes the kind of config that a consumer read the file as, or 0.
@@ -96,8 +97,8 @@ func (s *subject) whole() bool { return s.content != nil && len(s.content) <= fo
 // digest is that of the content which was judged and shown, if it has been read.
 // It returns "" for a file over the limit, and for a pipe or a socket.
 func (s *subject) digest(limit int64) (string, error) {
-	if err := s.read(); err != nil {
-		return "", err
+	if err := s.read(); err != nil || s.hashed != "" {
+		return s.hashed, err
 	}
 	hash := sha256.New()
 	switch {
@@ -122,7 +123,8 @@ func (s *subject) digest(limit int64) (string, error) {
 			return "", err
 		}
 	}
-	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
+	s.hashed = fmt.Sprintf("sha256:%x", hash.Sum(nil))
+	return s.hashed, nil
 }
 
 // A verdict is what a config has gained, or why that cannot be told.
@@ -130,6 +132,7 @@ type verdict struct {
 	gained  []formats.Entry
 	problem string
 	use     kernel.Uses // none if it is harmless
+	asked   bool        // all that it has gained runs only when someone names it
 }
 
 func (v verdict) keys() (keys []string) {
@@ -172,6 +175,7 @@ func (g *Guard) judge(s *subject) (v verdict, err error) {
 			}
 			before, _ := c.Format.Entries(baseline, c.Keys) // what it could not read is new
 			v.gained = slices.DeleteFunc(formats.Gained(entries, before), func(e formats.Entry) bool { return g.isOwnWorkTree(s, e) })
+			v.asked = found && v.problem == "" && len(v.gained) > 0 && c.Keys.AreAsked(v.gained, before)
 		}
 	}
 	if v.problem != "" || len(v.gained) > 0 {
@@ -189,9 +193,9 @@ func (g *Guard) roleOf(s *subject) (client.Role, verdict, error) {
 	if s.match.Config != nil && (!isLink || g.isCertain(s)) {
 		v, err := g.judge(s)
 		switch {
-		case err != nil || v.use == kernel.UseConfig:
+		case err != nil || v.use == kernel.UseConfig && !v.asked:
 			return client.RoleConfig, v, err
-		case v.use == kernel.UseScript:
+		case v.use != 0:
 			return client.RoleScript, v, nil
 		case !executable && !s.match.Startup:
 			return client.RoleHarmless, v, nil

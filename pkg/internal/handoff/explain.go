@@ -14,6 +14,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -81,7 +82,7 @@ func (g *Guard) describeMark(s *subject) *client.File {
 	if !file.Marked {
 		return file
 	}
-	file.Uses = map[policy.Use]policy.Mode{}
+	file.Uses, file.Came = map[policy.Use]policy.Mode{}, g.wayTo(s.mark.ID, s.mark.Task)
 	for bit, use := range uses {
 		switch {
 		case g.Kernel == nil, s.mark.Guarded == kernel.UseReview:
@@ -122,6 +123,13 @@ func (g *Guard) describeFile(s *subject, hashLimit int64) (*client.File, error) 
 func entriesOf(v verdict) (entries []client.Entry) {
 	for _, e := range v.gained {
 		entries = append(entries, client.Entry(e))
+	}
+	return entries
+}
+
+func entriesIn(file *client.File) (entries []formats.Entry) {
+	for _, e := range file.Entries {
+		entries = append(entries, formats.Entry(e))
 	}
 	return entries
 }

@@ -9,11 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/content"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/journal"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/store"
@@ -38,15 +40,17 @@ type Guard struct {
 	tables
 	marks   marker
 	journal *journal.Journal // nil without a Kernel
+	known   *content.Known   // likewise
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	closers []func() error
 	work    sync.WaitGroup
 
-	jobs     jobs
-	verdicts verdicts
-	misses   misses
+	jobs      jobs
+	verdicts  verdicts
+	misses    misses
+	terminals terminals
 
 	mu   sync.Mutex
 	live map[uint32]*guarded
@@ -66,7 +70,13 @@ type tables struct {
 	// scanned holds the marks that were found by scanning.
 	scanned store.Table[scannedMark]
 	// layouts holds, by task, the folders that a scanned task began with.
-	layouts store.Table[[]byte]
+	layouts   store.Table[[]byte]
+	originals store.Table[original]
+	// namesakes holds the originals by digest and name.
+	namesakes store.Table[bool]
+	ways      store.Table[way]
+	// repositories holds, by task, those whose objects are yet to be read for the last time.
+	repositories store.Table[[]repository]
 }
 
 func tablesOf(s *store.Store) tables {
@@ -74,6 +84,7 @@ func tablesOf(s *store.Store) tables {
 		store.NewTable[[]byte](s, "baselines"), store.NewTable[approval](s, "approvals"), store.NewTable[uint32](s, "noticed"),
 		store.NewTable[include](s, "includes"), store.NewTable[bool](s, "places"),
 		store.NewTable[scannedMark](s, "scanned"), store.NewTable[[]byte](s, "layouts"),
+		store.NewTable[original](s, "originals"), store.NewTable[bool](s, "namesakes"), store.NewTable[way](s, "ways"), store.NewTable[[]repository](s, "repositories"),
 	}
 }
 
@@ -93,6 +104,10 @@ func Open(opts Options, running, lost []*state.Task) (g *Guard, err error) {
 		if g.journal, named, err = journal.Open(g.Kernel, g.Store); err != nil {
 			return nil, fmt.Errorf("restore the marks: %w", err)
 		}
+		if g.known, err = content.Open(g.Store, g.Kernel, g.kindOf); err != nil {
+			return nil, errors.Join(fmt.Errorf("restore what is known of tasks' content: %w", err), g.journal.Close())
+		}
+		maps.Copy(named, g.known.Tasks())
 		err = g.startKernel()
 	}
 	if err = errors.Join(err, g.takeOver(running, lost, named, complete)); err != nil {
@@ -123,11 +138,18 @@ func (g *Guard) upkeep() {
 	stored, roomy := g.faultReporter("baselines and approvals are not being stored"), g.faultReporter("tasks' writes may be refused")
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for {
+	for ticks := 1; ; ticks++ {
 		select {
 		case <-g.ctx.Done():
 			return
 		case <-tick.C:
+		}
+		if g.Kernel != nil {
+			logError("follow tasks' content", g.known.Expect(g.tasksRun))
+		}
+		if ticks%60 == 0 && g.Kernel != nil {
+			g.expireWays()
+			logError("forget old content", errors.Join(g.known.Expire(), g.Kernel.ForgetAcquitted(false)))
 		}
 		if stored(g.Store.Fault()); g.Kernel != nil && g.tasksRun() {
 			roomy(g.Kernel.MakeRoom())
@@ -135,6 +157,9 @@ func (g *Guard) upkeep() {
 			for _, t := range g.running() {
 				g.allowSockets(t)
 				g.makeUpForMisses(t, false)
+				if len(t.repositories.all) > 0 {
+					g.work.Go(func() { g.readRepositories(t.record.Load(), &t.repositories, false) })
+				}
 			}
 		}
 	}

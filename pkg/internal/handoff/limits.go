@@ -9,6 +9,8 @@ const (
 	// What a task's start may spend on baselines.
 	maxBaselineEntries = 50000
 	maxBaselineBytes   = 16 << 20
+	maxOriginalBytes   = 256 << 20 // of programs that have changed since the last start
+	maxRepositories    = 32
 	maxIncludeDepth    = 10   // as git's own
 	maxIncludes        = 64   // of one config
 	maxIncludeNames    = 4096 // on the node

@@ -44,10 +44,18 @@ func (g *Guard) look(e job) time.Duration {
 	return 0
 }
 
-// consider lifts a mark from content that was approved, and judges a config.
+// consider marks a suspect that holds a task's content, lifts a mark from content that
+// was approved or is the host's own, learns what else could run, and judges a config.
 func (g *Guard) consider(s *subject, kind uint32, hostWrote bool) error {
+	judged, err := g.judgeSuspect(s)
+	if err != nil {
+		return err
+	} else if judged {
+		_, hadBaseline := g.baselines.Get(s.Path)
+		hostWrote = !s.mark.InForce && (hostWrote || hadBaseline)
+	}
 	approved, wasApproved := g.approvals.Get(s.Path)
-	if !s.match.Urgent() && !wasApproved && (!s.Is(unix.S_IFLNK) || !s.mark.InForce) {
+	if !s.match.Urgent() && !wasApproved && (!s.mark.InForce || !s.Is(unix.S_IFLNK) && !s.isProgram() && !s.match.Entry) {
 		return nil
 	}
 	if s.mark.Writers > 0 {
@@ -68,18 +76,27 @@ func (g *Guard) consider(s *subject, kind uint32, hostWrote bool) error {
 			return err
 		}
 	}
+	if own, err := g.isOriginal(s); own || err != nil {
+		if own {
+			_, err = g.marks.clear(s.File, s.mark, false) // likewise
+		}
+		return err
+	}
 	if earlier, found := g.noticed.Get(s.Path); (s.match.Urgent() || s.Is(unix.S_IFLNK) && g.namesFolder(s.Path)) && (!found || kind != 0 && kind != earlier) {
 		g.noticed.Put(s.Path, kind)
 	}
-	if s.match.Config == nil {
-		return nil
+	if s.match.Runs() && s.match.Config == nil || s.isProgram() {
+		err = g.learnBytes(s)
+	}
+	if err != nil || s.match.Config == nil {
+		return err
 	}
 	v, err := g.judge(s)
 	if err != nil {
 		return err
 	}
 	g.verdicts.put(s.mark, v)
-	return g.marks.setJudgement(s.File, s.mark, s.match.Config.Kind, v.use)
+	return errors.Join(g.learnEntries(s, v), g.marks.setJudgement(s.File, s.mark, kernel.Judgement{Kind: s.match.Config.Kind, Use: v.use, Asked: v.asked}))
 }
 
 // markAndConsider marks a file that a task changed without the kernel marking it.

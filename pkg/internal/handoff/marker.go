@@ -16,7 +16,7 @@ type marker interface {
 	// clear lifts a mark unless the file has changed since it was inspected, and says whether it did.
 	clear(f *nofollow.File, m kernel.Mark, approved bool) (bool, error)
 	// setJudgement says what use it is to read the file as a kind of config. None is harmless.
-	setJudgement(f *nofollow.File, m kernel.Mark, kind uint32, use kernel.Uses) error
+	setJudgement(f *nofollow.File, m kernel.Mark, j kernel.Judgement) error
 	// isHarmless reports whether that was said of it, and no task has written it since.
 	isHarmless(m kernel.Mark, kind uint32) bool
 	// track asks to hear when the host changes an unmarked file.
@@ -39,8 +39,8 @@ func (k kernelMarker) clear(f *nofollow.File, m kernel.Mark, approved bool) (boo
 	return !m.InForce, err
 }
 
-func (k kernelMarker) setJudgement(_ *nofollow.File, m kernel.Mark, kind uint32, use kernel.Uses) error {
-	return k.SetJudgement(m, kind, use)
+func (k kernelMarker) setJudgement(_ *nofollow.File, m kernel.Mark, j kernel.Judgement) error {
+	return k.SetJudgement(m, j)
 }
 
 func (k kernelMarker) isHarmless(m kernel.Mark, kind uint32) bool { return k.IsHarmless(m, kind) }
@@ -97,9 +97,9 @@ func (s scanMarker) clear(f *nofollow.File, _ kernel.Mark, approved bool) (bool,
 	return true, nil
 }
 
-func (s scanMarker) setJudgement(f *nofollow.File, _ kernel.Mark, _ uint32, use kernel.Uses) error {
+func (s scanMarker) setJudgement(f *nofollow.File, _ kernel.Mark, j kernel.Judgement) error {
 	if mark, found := s.Get(f.Path); found {
-		mark.Harmless, mark.Changed = use == 0, f.Changed().UnixNano()
+		mark.Harmless, mark.Changed = j.Use == 0, f.Changed().UnixNano()
 		s.Put(f.Path, mark)
 	}
 	return nil

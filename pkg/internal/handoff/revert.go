@@ -46,6 +46,7 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 	if err != nil {
 		return nil, err
 	}
+	g.forget(taken.mark.ID, result.Digest, entriesIn(result))
 	// The new file has inherited the mark, and is judged like any other.
 	err = g.with(user, file, func(s *subject) error {
 		if err := s.read(); err != nil {

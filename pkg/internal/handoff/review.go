@@ -1,15 +1,20 @@
 package handoff
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 )
 
@@ -61,13 +66,14 @@ type review struct {
 	query   client.ReviewQuery
 	seen    map[string]bool
 	listed  map[client.Role]int
-	trees   map[string]int // where each folder of dependencies is in Files
-	diffing int            // bytes of diffs so far
+	trees   map[string]int   // where each folder of dependencies is in Files
+	built   map[string][]int // where compiled files are in Files, by task and outermost folder
+	diffing int              // bytes of diffs so far
 }
 
 // Review lists what tasks left that would run.
 func (g *Guard) Review(ctx context.Context, user nofollow.User, q client.ReviewQuery) (*client.Review, error) {
-	r := &review{guard: g, query: q, seen: map[string]bool{}, listed: map[client.Role]int{}, trees: map[string]int{}}
+	r := &review{guard: g, query: q, seen: map[string]bool{}, listed: map[client.Role]int{}, trees: map[string]int{}, built: map[string][]int{}}
 	r.Files = []client.File{}
 	var err error
 	if q.Path != "" && !q.Urgent {
@@ -84,6 +90,7 @@ func (g *Guard) Review(ctx context.Context, user nofollow.User, q client.ReviewQ
 			return nil
 		})
 	}
+	r.groupBuilt()
 	inPackage := func(f client.File) int { return min(1, len(g.Catalogue.Dependencies("/", f.Path))) }
 	slices.SortFunc(r.Files, func(a, b client.File) int {
 		return cmp.Or(slices.Index(byDanger, a.Role)-slices.Index(byDanger, b.Role), inPackage(a)-inPackage(b), cmp.Compare(a.Path, b.Path))
@@ -164,7 +171,33 @@ func (r *review) add(s *subject, root string) {
 	default:
 		r.listed[role]++
 		r.Files = append(r.Files, *r.describe(s, role, err))
+		top, _, isBelow := strings.Cut(strings.TrimPrefix(s.Path, below(root)), "/")
+		if (role == client.RoleProgram || role == client.RoleLibrary) && isBelow && root != "/" && bytes.IndexByte(s.content, 0) >= 0 {
+			key := fmt.Sprint(s.mark.Task, root, "/", top)
+			r.built[key] = append(r.built[key], len(r.Files)-1)
+		}
 	}
+}
+
+// groupBuilt lists compiled files that lie together, and that nobody can read, as the folder that holds them.
+func (r *review) groupBuilt() {
+	for _, group := range r.built {
+		if len(group) < 2 {
+			continue
+		}
+		first := r.Files[group[0]]
+		folder := path.Dir(describe.Path(&first))
+		for _, i := range group {
+			for !nofollow.Within(describe.Path(&r.Files[i]), folder) {
+				folder = path.Dir(folder)
+			}
+			r.Files[i].Marked = false
+		}
+		all := newFile(folder)
+		all.Marked, all.Task, all.Written, all.Uses, all.Role, all.Files = true, first.Task, first.Written, first.Uses, client.RoleDependencies, len(group)
+		r.Files = append(r.Files, *all)
+	}
+	r.Files = slices.DeleteFunc(r.Files, func(f client.File) bool { return !f.Marked })
 }
 
 func (r *review) describe(s *subject, role client.Role, err error) *client.File {

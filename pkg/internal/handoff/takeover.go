@@ -45,6 +45,14 @@ func (g *Guard) takeOver(running, lost []*state.Task, named map[uint32]bool, com
 	}
 	g.importScanned(named)
 	g.lookAgain("/")
+	if g.Kernel != nil {
+		g.takeOverRepositories()
+		for _, folder := range g.places.Keys("") {
+			if deep, _ := g.places.Get(folder); deep {
+				g.addWorkspace(folder)
+			}
+		}
+	}
 	highest := slices.Max(append(slices.Collect(maps.Keys(named)), 0))
 	return errors.Join(err, g.Used(highest), g.takeOverWriters(named, complete))
 }

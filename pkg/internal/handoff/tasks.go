@@ -47,7 +47,8 @@ func UsesOf(spec *policy.Spec) (guarded, refused kernel.Uses) {
 
 // A guarded is a running task.
 type guarded struct {
-	record atomic.Pointer[state.Task]
+	record       atomic.Pointer[state.Task]
+	repositories repositories
 
 	mu       sync.Mutex
 	sockets  []kernel.Socket // that the kernel lets it use
@@ -85,6 +86,7 @@ func ownerOf(t *state.Task) uint64 {
 func (g *Guard) adopt(record *state.Task, sockets []kernel.Socket) error {
 	t := &guarded{sockets: sockets}
 	t.record.Store(record)
+	t.repositories.all, _ = g.repositories.Get(layoutKey(record))
 	g.mu.Lock()
 	g.live[record.Key] = t
 	g.mu.Unlock()
@@ -92,13 +94,14 @@ func (g *Guard) adopt(record *state.Task, sockets []kernel.Socket) error {
 		return nil
 	}
 	g.allowSockets(t)
-	return g.Kernel.SetOwner(record.Key, ownerOf(record))
+	return errors.Join(g.known.Expect(g.tasksRun), g.Kernel.SetOwner(record.Key, ownerOf(record)))
 }
 
 // Begin readies the guard for a task that has run nothing yet. It reads baselines with the caller's rights.
 func (g *Guard) Begin(record *state.Task, caller nofollow.User) error {
 	if record.Policy.Spec.HandoffMode() != policy.Off {
 		for _, folder := range record.Writable {
+			g.addWorkspace(folder)
 			if g.notePlace(folder, true); g.Kernel == nil {
 				g.refresh(folder) // or another task's writes would become baselines
 			}
@@ -161,6 +164,7 @@ func (g *Guard) End(record *state.Task, marked uint64) (_ uint64, stored bool) {
 		t.mu.Unlock()
 		marked = max(marked, g.makeUpForMisses(t, true))
 		g.jobs.catchUp(g.ctx, record.Key)
+		g.finishRepositories(record, &t.repositories)
 		if err = g.journal.Sync(); marked == 0 {
 			logError("forget an owner", g.Kernel.SetOwner(record.Key, 0))
 		}

@@ -22,6 +22,7 @@ const (
 	TakesOperand  Consumers = 1 << 63
 	SourcesByStat Consumers = 1 << 62
 	SourcesByDup  Consumers = 1 << 61
+	Carries       Consumers = 1 << 60 // it keeps content in a store of its own, as git does
 )
 
 // A Pattern is the end of a path: up to two folders, and then a name that may be
@@ -32,6 +33,8 @@ type Pattern string
 type Meaning struct {
 	Config, Startup, Script Consumers
 	Kind                    uint32 // of config
+	// Entry are those of Script for which it is a startup file, unless a person has started them.
+	Entry Consumers
 	// Common says that the name is mostly that of other things.
 	Common bool
 }
@@ -84,10 +87,13 @@ func (h *Handoff) addPattern(p Pattern, m Meaning) (keys []uint64, err error) {
 			err = errors.Join(err, h.objects.Patterns.Put(keys[len(keys)-1], &handoffPattern{}))
 		}
 	}
-	if unasked {
+	if unasked || m.Entry != 0 {
 		err = errors.Join(err, h.Watch(p))
 	}
-	value := handoffPattern{Config: uint64(m.Config), Startup: uint64(m.Startup), Script: uint64(m.Script), Kind: m.Kind, Common: flag(m.Common)}
+	if m.Entry != 0 {
+		err = errors.Join(err, h.objects.Tools.Put(key, uint64(m.Entry)))
+	}
+	value := handoffPattern{Config: uint64(m.Config), Startup: uint64(m.Startup), Script: uint64(m.Script), Kind: m.Kind, Common: flag(m.Common), Entry: flag(m.Entry != 0)}
 	return append(keys, key), errors.Join(err, h.objects.Patterns.Put(key, &value))
 }
 
@@ -116,7 +122,7 @@ func (h *Handoff) SetCatalogue(programs map[string]Consumers, patterns map[Patte
 		}
 	}
 	stale := func(key *uint64) bool { return !kept[*key] }
-	return errors.Join(removeWhere(h.objects.Programs, stale), removeWhere(h.objects.Patterns, stale))
+	return errors.Join(removeWhere(h.objects.Programs, stale), removeWhere(h.objects.Patterns, stale), removeWhere(h.objects.Tools, stale))
 }
 
 // tail returns the last 8 bytes of a name, or all of a shorter one in the high bytes.

@@ -23,6 +23,15 @@ const (
 	handoffActionACTION_APPROVE handoffAction = 4
 )
 
+type handoffAwaited struct {
+	_           structs.HostLayout
+	Task        uint32
+	GuardedUses uint8
+	RefusedUses uint8
+	Carried     uint8
+	_           [1]byte
+}
+
 type handoffCall struct {
 	_      structs.HostLayout
 	Thread uint32
@@ -42,6 +51,8 @@ const (
 	handoffCauseCAUSE_SHARED     handoffCause = 7
 	handoffCauseCAUSE_SOCKET     handoffCause = 8
 	handoffCauseCAUSE_RENUMBERED handoffCause = 9
+	handoffCauseCAUSE_SUSPECT    handoffCause = 10
+	handoffCauseCAUSE_LEADS_OUT  handoffCause = 11
 )
 
 type handoffCensus struct {
@@ -101,19 +112,23 @@ type handoffFilePath struct {
 }
 
 type handoffHandoff struct {
-	_        structs.HostLayout
-	Task     uint32
-	Use      uint8
-	Refused  uint8
-	_        [2]byte
-	Consumer handoffProcess
-	Path     handoffFilePath
-	_        [4]byte
-	Id       handoffFileId
-	Kind     uint32
-	Other    uint32
-	Cause    uint8
-	_        [7]byte
+	_              structs.HostLayout
+	Task           uint32
+	Use            uint8
+	Refused        uint8
+	_              [2]byte
+	Consumer       handoffProcess
+	Path           handoffFilePath
+	_              [4]byte
+	Id             handoffFileId
+	Kind           uint32
+	Other          uint32
+	Cause          uint8
+	_              [7]byte
+	At             uint64
+	Terminal       [16]uint8
+	TerminalDevice uint32
+	_              [4]byte
 }
 
 type handoffJob uint32
@@ -122,6 +137,7 @@ const (
 	handoffJobJOB_WRITTEN    handoffJob = 0
 	handoffJobJOB_HOST_WROTE handoffJob = 1
 	handoffJobJOB_ELSEWHERE  handoffJob = 2
+	handoffJobJOB_SUSPECT    handoffJob = 3
 )
 
 type handoffJobRequest struct {
@@ -140,7 +156,9 @@ type handoffJudgement struct {
 	Writes uint32
 	Kind   uint32
 	Use    uint8
-	_      [3]byte
+	Asked  uint8
+	Binary uint8
+	_      [1]byte
 }
 
 type handoffLaunch struct {
@@ -185,7 +203,8 @@ type handoffPattern struct {
 	Script  uint64
 	Kind    uint32
 	Common  uint8
-	_       [3]byte
+	Entry   uint8
+	_       [2]byte
 }
 
 type handoffPause struct {
@@ -236,6 +255,30 @@ type handoffSeal struct {
 	Use      uint8
 	Writable uint8
 	_        [2]byte
+}
+
+type handoffSuspect struct {
+	_       structs.HostLayout
+	Kinds   uint64
+	Writes  uint32
+	Tainted uint8
+	Carried uint8
+	Writer  [16]uint8
+	_       [2]byte
+	Edited  handoffAwaited
+}
+
+type handoffTaint struct {
+	_           structs.HostLayout
+	Started     uint64
+	Kinds       uint64
+	PipedAt     uint64
+	PipedKinds  uint64
+	Pipe        uint64
+	Vacated     handoffAwaited
+	VacatedName uint32
+	HasRead     uint8
+	_           [3]byte
 }
 
 type handoffTask struct {
@@ -291,6 +334,13 @@ const (
 	handoffUseUSE_REVIEW  handoffUse = 128
 )
 
+type handoffVigil uint32
+
+const (
+	handoffVigilVIGIL_AWAITING handoffVigil = 0
+	handoffVigilVIGIL_DAEMON   handoffVigil = 1
+)
+
 type handoffVisit struct {
 	_          structs.HostLayout
 	Inode      uint64
@@ -302,6 +352,8 @@ type handoffVisit struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	handoffMapAcquittals          = "acquittals"
+	handoffMapAwaits              = "awaits"
 	handoffMapCalls               = "calls"
 	handoffMapCensuses            = "censuses"
 	handoffMapCgroups             = "cgroups"
@@ -326,12 +378,17 @@ const (
 	handoffMapShelves             = "shelves"
 	handoffMapSummoned            = "summoned"
 	handoffMapSummonses           = "summonses"
+	handoffMapSuspects            = "suspects"
+	handoffMapTaints              = "taints"
 	handoffMapTaskOwners          = "task_owners"
 	handoffMapTasks               = "tasks"
+	handoffMapTools               = "tools"
 	handoffMapTrails              = "trails"
 	handoffMapUsages              = "usages"
+	handoffMapVigils              = "vigils"
 	handoffMapVisits              = "visits"
 	handoffMapWatches             = "watches"
+	handoffMapWorkspaces          = "workspaces"
 	handoffProgSwAcl              = "sw_acl"
 	handoffProgSwAclSet           = "sw_acl_set"
 	handoffProgSwChanged          = "sw_changed"
@@ -367,6 +424,7 @@ const (
 	handoffVarSetattrHasIdmap     = "setattr_has_idmap"
 	handoffVarSummonsesRecordType = "summonses_record_type"
 	handoffVarUseType             = "use_type"
+	handoffVarVigilType           = "vigil_type"
 )
 
 // loadHandoff returns the embedded CollectionSpec for handoff.
@@ -442,6 +500,8 @@ type handoffProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type handoffMapSpecs struct {
+	Acquittals   *ebpf.MapSpec `ebpf:"acquittals"`
+	Awaits       *ebpf.MapSpec `ebpf:"awaits"`
 	Calls        *ebpf.MapSpec `ebpf:"calls"`
 	Censuses     *ebpf.MapSpec `ebpf:"censuses"`
 	Cgroups      *ebpf.MapSpec `ebpf:"cgroups"`
@@ -466,12 +526,17 @@ type handoffMapSpecs struct {
 	Shelves      *ebpf.MapSpec `ebpf:"shelves"`
 	Summoned     *ebpf.MapSpec `ebpf:"summoned"`
 	Summonses    *ebpf.MapSpec `ebpf:"summonses"`
+	Suspects     *ebpf.MapSpec `ebpf:"suspects"`
+	Taints       *ebpf.MapSpec `ebpf:"taints"`
 	TaskOwners   *ebpf.MapSpec `ebpf:"task_owners"`
 	Tasks        *ebpf.MapSpec `ebpf:"tasks"`
+	Tools        *ebpf.MapSpec `ebpf:"tools"`
 	Trails       *ebpf.MapSpec `ebpf:"trails"`
 	Usages       *ebpf.MapSpec `ebpf:"usages"`
+	Vigils       *ebpf.MapSpec `ebpf:"vigils"`
 	Visits       *ebpf.MapSpec `ebpf:"visits"`
 	Watches      *ebpf.MapSpec `ebpf:"watches"`
+	Workspaces   *ebpf.MapSpec `ebpf:"workspaces"`
 }
 
 // handoffVariableSpecs contains global variables before they are loaded into the kernel.
@@ -488,6 +553,7 @@ type handoffVariableSpecs struct {
 	SetattrHasIdmap     *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
 	SummonsesRecordType *ebpf.VariableSpec `ebpf:"summonses_record_type"`
 	UseType             *ebpf.VariableSpec `ebpf:"use_type"`
+	VigilType           *ebpf.VariableSpec `ebpf:"vigil_type"`
 }
 
 // handoffObjects contains all objects after they have been loaded into the kernel.
@@ -510,6 +576,8 @@ func (o *handoffObjects) Close() error {
 //
 // It can be passed to loadHandoffObjects or ebpf.CollectionSpec.LoadAndAssign.
 type handoffMaps struct {
+	Acquittals   *ebpf.Map `ebpf:"acquittals"`
+	Awaits       *ebpf.Map `ebpf:"awaits"`
 	Calls        *ebpf.Map `ebpf:"calls"`
 	Censuses     *ebpf.Map `ebpf:"censuses"`
 	Cgroups      *ebpf.Map `ebpf:"cgroups"`
@@ -534,16 +602,23 @@ type handoffMaps struct {
 	Shelves      *ebpf.Map `ebpf:"shelves"`
 	Summoned     *ebpf.Map `ebpf:"summoned"`
 	Summonses    *ebpf.Map `ebpf:"summonses"`
+	Suspects     *ebpf.Map `ebpf:"suspects"`
+	Taints       *ebpf.Map `ebpf:"taints"`
 	TaskOwners   *ebpf.Map `ebpf:"task_owners"`
 	Tasks        *ebpf.Map `ebpf:"tasks"`
+	Tools        *ebpf.Map `ebpf:"tools"`
 	Trails       *ebpf.Map `ebpf:"trails"`
 	Usages       *ebpf.Map `ebpf:"usages"`
+	Vigils       *ebpf.Map `ebpf:"vigils"`
 	Visits       *ebpf.Map `ebpf:"visits"`
 	Watches      *ebpf.Map `ebpf:"watches"`
+	Workspaces   *ebpf.Map `ebpf:"workspaces"`
 }
 
 func (m *handoffMaps) Close() error {
 	return _HandoffClose(
+		m.Acquittals,
+		m.Awaits,
 		m.Calls,
 		m.Censuses,
 		m.Cgroups,
@@ -568,12 +643,17 @@ func (m *handoffMaps) Close() error {
 		m.Shelves,
 		m.Summoned,
 		m.Summonses,
+		m.Suspects,
+		m.Taints,
 		m.TaskOwners,
 		m.Tasks,
+		m.Tools,
 		m.Trails,
 		m.Usages,
+		m.Vigils,
 		m.Visits,
 		m.Watches,
+		m.Workspaces,
 	)
 }
 
@@ -591,6 +671,7 @@ type handoffVariables struct {
 	SetattrHasIdmap     *ebpf.Variable `ebpf:"setattr_has_idmap"`
 	SummonsesRecordType *ebpf.Variable `ebpf:"summonses_record_type"`
 	UseType             *ebpf.Variable `ebpf:"use_type"`
+	VigilType           *ebpf.Variable `ebpf:"vigil_type"`
 }
 
 // handoffPrograms contains all programs after they have been loaded into the kernel.

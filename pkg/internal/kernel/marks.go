@@ -115,10 +115,17 @@ func (h *Handoff) FileSystem(fd int) (device uint32, uuid [16]byte, err error) {
 	return answer.Id.Device, answer.Uuid, err
 }
 
-// SetJudgement says what use it is to read a file as one kind of config, until
-// the file is next written. No use means that it is harmless.
-func (h *Handoff) SetJudgement(m Mark, kind uint32, use Uses) error {
-	return h.objects.Judgements.Put(m.ID.raw(), &handoffJudgement{Writes: m.Writes, Kind: kind, Use: uint8(use)})
+// A Judgement says what use it is to read a file as one kind of config. Without a Kind it says that the daemon knows a program's content.
+type Judgement struct {
+	Kind   uint32
+	Use    Uses // none if it is harmless
+	Asked  bool // it is only a script to a program that a person has started
+	Binary bool // no editor would save it
+}
+
+// SetJudgement holds until the file is next written.
+func (h *Handoff) SetJudgement(m Mark, j Judgement) error {
+	return h.objects.Judgements.Put(m.ID.raw(), &handoffJudgement{Writes: m.Writes, Kind: j.Kind, Use: uint8(j.Use), Asked: flag(j.Asked), Binary: flag(j.Binary)})
 }
 
 // IsHarmless reports whether a file has been judged so as a kind of config, and not written since.

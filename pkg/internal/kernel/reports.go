@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/seamwall/seamwall/pkg/event"
 )
 
@@ -23,7 +25,12 @@ const (
 	CauseShared     = Cause(handoffCauseCAUSE_SHARED)
 	CauseSocket     = Cause(handoffCauseCAUSE_SOCKET)
 	CauseRenumbered = Cause(handoffCauseCAUSE_RENUMBERED)
+	CauseSuspect    = Cause(handoffCauseCAUSE_SUSPECT)   // it has yet to be judged, and is like what awaits review
+	CauseLeadsOut   = Cause(handoffCauseCAUSE_LEADS_OUT) // it is a link that leads a write out of its workspace
 )
+
+// IsHosts reports whether the attempt was a host process's, rather than a task's.
+func (c Cause) IsHosts() bool { return c < CauseSealed || c > CauseRenumbered }
 
 // An Attempt is something that the handoff programs refused, or would have.
 type Attempt struct {
@@ -36,6 +43,10 @@ type Attempt struct {
 	Path    string // as the process's mounts have it; an abstract socket's begins with @
 	ID      FileID
 	Kind    uint32 // of config
+	At      uint64 // on the boot clock
+	// Terminal is the kernel's name for the process's, such as pts3, or empty.
+	Terminal       string
+	TerminalDevice uint32 // of the file system that a pseudo-terminal is on
 }
 
 // Attempts opens the stream of attempts.
@@ -46,6 +57,7 @@ func (h *Handoff) Attempts() (*Ring[Attempt], error) {
 		a := Attempt{
 			Task: r.Task, Other: r.Other, Use: Uses(r.Use), Cause: Cause(r.Cause), Refused: r.Refused != 0,
 			Process: process.process(), Path: (*egressFilePath)(&r.Path).String(), ID: r.Id.id(), Kind: r.Kind,
+			At: r.At, Terminal: unix.ByteSliceToString(r.Terminal[:]), TerminalDevice: r.TerminalDevice,
 		}
 		const abstract = 2
 		if r.Path.Complete == abstract {
@@ -74,6 +86,7 @@ const (
 	JobWritten   = Job(handoffJobJOB_WRITTEN)    // it needs judging, or its files need marks
 	JobHostWrote = Job(handoffJobJOB_HOST_WROTE) // it may be a new baseline
 	JobElsewhere = Job(handoffJobJOB_ELSEWHERE)  // a task writes in this folder
+	JobSuspect   = Job(handoffJobJOB_SUSPECT)    // the host may have put a task's content there
 )
 
 // A Request asks the daemon to look at a file.

@@ -3,11 +3,13 @@ package describe
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -49,4 +51,24 @@ func Pause(p client.Paused) string {
 		return "egress and handoff are paused, and only audited, until " + at(p.Egress)
 	}
 	return fmt.Sprintf("egress is paused until %s, and handoff until %s", at(p.Egress), at(p.Handoff))
+}
+
+// Handoff tells the person whose command was refused why, in one line that is safe on a terminal.
+func Handoff(e *event.Event) string {
+	task, program := "a task", "a program"
+	if e.Task != nil {
+		task = "task " + e.Task.ID
+	}
+	if e.Process != nil && e.Process.Exe != "" {
+		program = path.Base(e.Process.Exe)
+	}
+	why := task + " wrote it"
+	if keys := e.File.Keys.List(); len(keys) > 0 {
+		why = fmt.Sprintf("%s set %s in it", task, text.Clip(keys[0], 60))
+	} else if e.Reason == event.ReasonUnjudged {
+		why = "it may be what " + task + " wrote, and has not been judged yet"
+	} else if e.Detail != "" {
+		why = task + ": " + text.Clip(e.Detail, 300)
+	}
+	return fmt.Sprintf("seamwall: refused %s → %s: %s (see seamwall review)", text.Clip(program, 40), text.Clip(e.File.Path, 300), why)
 }

@@ -34,12 +34,15 @@ func (b builder) addPrograms(d *document) error {
 		case p.Operand:
 			consumers |= kernel.TakesOperand
 		}
+		if p.Carries {
+			consumers, b.carriers = consumers|kernel.Carries, b.carriers|b.groups[group]
+		}
 		if len(p.Names) == 0 {
 			p.Names = []string{group}
 		}
 		for _, name := range p.Names {
 			if name = strings.ToLower(name); !programSyntax.MatchString(name) {
-				return fmt.Errorf("program %s: the name %q is not 1 to 15 letters (give the letters that its file's name begins with)", group, name)
+				return fmt.Errorf("program %s: the name %q is not 1 to 15 letters, hyphens and underscores (give those that its file's name begins with)", group, name)
 			}
 			b.Programs[name] |= consumers | b.groups[group]
 		}
@@ -90,8 +93,8 @@ func (b builder) addRule(r rule) error {
 	switch {
 	case consumers == 0 || len(r.Paths) == 0:
 		return errors.New("it needs paths, and for: the programs that use them")
-	case !slices.Contains([]string{"config", "startup", "script"}, r.Use):
-		return fmt.Errorf("unknown use %q (valid: config, startup, script)", r.Use)
+	case !slices.Contains([]string{"config", "startup", "entry", "script"}, r.Use):
+		return fmt.Errorf("unknown use %q (valid: config, startup, entry, script)", r.Use)
 	case r.Use != "config" && (r.Format != "" || len(r.Keys) > 0):
 		return errors.New("format and keys go with use: config")
 	case r.Use == "config" && formats.ByName[r.Format] == nil:
@@ -103,10 +106,11 @@ func (b builder) addRule(r rule) error {
 			return err
 		}
 		meaning := b.Patterns[pattern]
-		*map[string]*kernel.Consumers{"config": &meaning.Config, "startup": &meaning.Startup, "script": &meaning.Script}[r.Use] |= consumers
+		*map[string]*kernel.Consumers{"config": &meaning.Config, "startup": &meaning.Startup, "entry": &meaning.Entry, "script": &meaning.Script}[r.Use] |= consumers
+		meaning.Script |= meaning.Entry
 		meaning.Common = meaning.Common || r.Common
 		b.Patterns[pattern] = meaning
-		if names := strings.Split(string(pattern), "/"); r.Use != "script" {
+		if names := strings.Split(string(pattern), "/"); r.Use == "config" || r.Use == "startup" {
 			for _, folder := range names[:len(names)-1] {
 				b.folders[folder] = true
 			}

@@ -23,6 +23,7 @@ type Catalogue struct {
 	inert        map[kernel.Pattern]bool
 	folders      map[string]bool
 	dependencies map[string]bool
+	carriers     kernel.Consumers
 }
 
 // Reserved is the bit of Consumers that no program of a catalogue has.
@@ -44,8 +45,8 @@ type Config struct {
 	format string
 }
 
-// candidates returns the patterns that a path matches, in the order in which the kernel tries them.
-func candidates(file string) (patterns []kernel.Pattern) {
+// Candidates returns the patterns that a path matches, in the order in which the kernel tries them.
+func Candidates(file string) (patterns []kernel.Pattern) {
 	names := strings.Split(strings.ToLower(strings.TrimPrefix(file, "/")), "/")
 	name := names[len(names)-1]
 	leaves := []string{name}
@@ -68,6 +69,7 @@ type Match struct {
 	Config  *Config
 	Startup bool
 	Script  bool
+	Entry   bool // a script that its tool runs whenever it starts
 	Hook    bool // if it can be executed
 	Inert   bool // nothing runs it under this name, though it can be executed
 }
@@ -75,14 +77,32 @@ type Match struct {
 // Urgent reports whether the file may run without anyone asking for it.
 func (m Match) Urgent() bool { return m.Config != nil || m.Startup || m.Hook }
 
+// Runs reports whether the file can be refused for its name alone.
+func (m Match) Runs() bool { return (m.Config != nil || m.Startup || m.Entry) && !m.Inert }
+
+// RunPatterns returns the patterns of the files for which Runs is true.
+func (c *Catalogue) RunPatterns() map[kernel.Pattern]bool {
+	patterns := map[kernel.Pattern]bool{}
+	for pattern, m := range c.Patterns {
+		if m.Config|m.Entry != 0 || m.Startup != 0 && !m.Common {
+			patterns[pattern] = true
+		}
+	}
+	return patterns
+}
+
+// IsCarriersOwn reports whether a kind of config is read by a program that carries content.
+func (c *Catalogue) IsCarriersOwn(kind *Config) bool { return c.ConsumersOf(kind)&c.carriers != 0 }
+
 // Match looks up a path.
 func (c *Catalogue) Match(file string) (m Match) {
-	for _, pattern := range candidates(file) {
+	for _, pattern := range Candidates(file) {
 		if m.Config == nil {
 			m.Config = c.configs[pattern]
 		}
 		meaning := c.Patterns[pattern]
 		m.Startup, m.Script = m.Startup || meaning.Startup != 0 && !meaning.Common, m.Script || meaning.Script != 0
+		m.Entry = m.Entry || meaning.Entry != 0
 		m.Hook, m.Inert = m.Hook || c.hooks[pattern], m.Inert || c.inert[pattern]
 	}
 	return m

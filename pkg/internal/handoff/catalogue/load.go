@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxPrograms = 60
+	maxPrograms = 59
 	maxPatterns = 4096
 )
 
@@ -133,6 +133,6 @@ func explain(err error) string {
 
 var (
 	goType        = regexp.MustCompile(`^yaml: (unmarshal errors:\s*)?| (in type|into) [][\w.]+`)
-	programSyntax = regexp.MustCompile(`^[a-z]{1,15}$`)
+	programSyntax = regexp.MustCompile(`^[a-z]([a-z_-]{0,13}[a-z])?$`)
 	patternSyntax = regexp.MustCompile(`^([^*/]+/){0,2}([^*/]+|\*|\*\.[^*/.]+|\.?[^*/.]+\.\*)$`)
 )

@@ -53,6 +53,15 @@ func (keys Keys) find(key string) *Key {
 	return nil
 }
 
+// nameMembersOf reports whether any of them singles out members of an object, which a * then does not take whole.
+func (keys Keys) nameMembersOf(key string) bool {
+	key = strings.ToLower(key) + "."
+	return slices.ContainsFunc(keys, func(k Key) bool {
+		glob := strings.ToLower(k.Glob)
+		return glob != "*" && (strings.HasPrefix(glob, key) || matchGlob(glob, key))
+	})
+}
+
 // Backlink returns that of the key which selects an entry, or "".
 func (keys Keys) Backlink(key string) string {
 	if k := keys.find(key); k != nil {

@@ -133,7 +133,7 @@ func (w *jsonWalk) walk(key string, v, base *hujson.Value, depth int) bool {
 		return true
 	}
 	selector := w.keys.find(key)
-	if depth == 0 {
+	if _, isObject := v.Value.(*hujson.Object); depth == 0 || isObject && selector != nil && selector.Glob == "*" && w.keys.nameMembersOf(key) {
 		selector = nil
 	}
 	if list, isList := v.Value.(*hujson.Array); isList && (selector == nil || !isCommandLine(list)) {

@@ -21,6 +21,12 @@ type Entry struct {
 // Open returns the entry's file.
 func (e *Entry) Open() (*File, error) { return openAt(e.dir, e.Name, e.Path, e.resolve) }
 
+// Stat describes the entry itself, without opening it.
+func (e *Entry) Stat() (s unix.Stat_t, err error) {
+	err = unix.Fstatat(e.dir, e.Name, &s, unix.AT_SYMLINK_NOFOLLOW)
+	return s, err
+}
+
 // maxUnread bounds what a walk says of the folders that it could not read.
 const maxUnread = 16
 
