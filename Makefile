@@ -21,7 +21,7 @@ FUZZTIME ?= 30s
 # The latest release, whose store and pinned maps this one must take over.
 EARLIER ?= 0f6ad28
 
-.PHONY: check build build-race dist demo test test-host test-race test-guests test-chart test-cluster bench soak fuzz lint generate check-generated
+.PHONY: check build build-race dist demo test test-host test-race test-guests test-chart test-cluster test-consumers bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -96,6 +96,11 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 	@scripts/setup demo test
 	scripts/cluster-tools agent-sandbox
 	$(GO) run ./vmtests -kernels 6.12 -systemd -large -timeout 1h -with deploy/helm ./tests/cluster
+
+test-consumers: build ## the guard against real agents, editors and build tools, in a guest; needs micromamba
+	@scripts/setup demo test
+	scripts/consumers
+	$(GO) run ./vmtests -kernels 6.12 -large -timeout 2h -place consumers -run TestReal ./tests/handoff
 
 bench: SHELL := bash -o pipefail
 bench: build ## what enforcement costs, beside what people use instead; it redraws the manual's chart

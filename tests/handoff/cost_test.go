@@ -55,6 +55,36 @@ const copyTools = `touch file; cp /bin/busybox $(gcc -print-prog-name=cc1) .; cp
 	echo 'set -e; run="./ld-linux-x86-64.so.2 --library-path lib"
 		for c in c*.c; do $run ./cc1 -quiet -nostdinc -O2 $c -o unpacked/$c.s; $run ./as unpacked/$c.s -o unpacked/$c.o; done' >build.sh`
 
+// makeRepository gives root/repo the branches a and b, in which each of 10,000 files differs. One in fifty is a script.
+func makeRepository(b *testing.B, dir string) {
+	var stream bytes.Buffer
+	for _, branch := range []string{"a", "b"} {
+		fmt.Fprintf(&stream, "commit refs/heads/%s\ncommitter a <a@b.test> 0 +0000\ndata 0\n", branch)
+		for i := range 10000 {
+			content, mode := strings.Repeat(fmt.Sprintln("#", branch, i), 100), map[bool]string{false: "644", true: "755"}[i%50 == 0]
+			fmt.Fprintf(&stream, "M %s inline %d/%d\ndata %d\n%s\n", mode, i/100, i, len(content), content)
+		}
+	}
+	h.Must(b, os.WriteFile(dir+"/stream", stream.Bytes(), 0o644))
+	root(b, dir, `cp -L --parents /usr/bin/git $(ldd /usr/bin/git | grep -o '/[^ ]*') root; mkdir root/etc root/dev; touch root/dev/null
+		printf '[safe]\ndirectory = *\n' >root/etc/gitconfig; git init -q --template= root/repo; git -C root/repo fast-import --quiet <stream`)
+}
+
+// checkout is the host's, after a tenth of the files have been written: by a task, if there is a guard.
+func checkout(b *testing.B, dir string, guarded bool) float64 {
+	root(b, dir, "chroot root git -C repo checkout -qf a; chown -R 65534 root/repo")
+	const write = `for f in [0-9]/*; do echo "# $$" >>$f; done`
+	if guarded {
+		h.Shared.Run(b, dir+"/root/repo", "sh", "-ec", write).Finish(b).Want(b, 0)
+	} else {
+		root(b, dir+"/root/repo", write)
+	}
+	root(b, dir, "sync; sleep 3")
+	cmd := exec.Command(h.Public+"/probe", "cost", "checkout", "1")
+	cmd.Dir = dir
+	return cost(b, cmd)
+}
+
 func cost(b *testing.B, cmd *exec.Cmd) float64 {
 	output, err := cmd.Output()
 	instructions, bad := strconv.ParseFloat(strings.TrimSpace(string(output)), 64)
@@ -62,24 +92,29 @@ func cost(b *testing.B, cmd *exec.Cmd) float64 {
 	return instructions
 }
 
-// measure returns the least that each work took. The host opens, stats and executes, and a task unpacks and builds.
+// measure returns the least that each work took. A task unpacks and builds, and the rest is the host's.
 func measure(b *testing.B, dirs map[string]string, guarded bool, rounds int) map[string]float64 {
 	least := map[string]float64{}
 	for range rounds {
 		for system, dir := range dirs {
-			for work, count := range map[string]string{"open": "21000", "stat": "21000", "exec": "51", "unpack": "1", "build": "1"} {
-				cmd, writes := hostCommand(dir, h.Public+"/probe", "cost", work, count), count == "1"
+			note := func(work string, took float64) {
+				least[work+"-"+system] = min(took, cmp.Or(least[work+"-"+system], took))
+			}
+			if system == "ext4" {
+				note("checkout", checkout(b, dir, guarded))
+			}
+			for work, count := range map[string]string{"open": "21000", "stat": "21000", "exec": "51", "unpack": "1", "build": "1", "host-build": "1"} {
+				cmd, writes := hostCommand(dir, h.Public+"/probe", "cost", strings.TrimPrefix(work, "host-"), count), count == "1"
 				if work == "exec" {
 					cmd.SysProcAttr = nil // it changes its root
 				}
 				if writes {
 					root(b, dir, "rm -rf unpacked; mkdir -m 777 unpacked; sync; sleep 3")
 				}
-				if writes && guarded {
+				if writes && guarded && work != "host-build" {
 					cmd = h.Shared.Run(b, dir, "probe", "cost", work, count).Cmd
 				}
-				took := cost(b, cmd)
-				least[work+"-"+system] = min(took, cmp.Or(least[work+"-"+system], took))
+				note(work, cost(b, cmd))
 			}
 		}
 	}
@@ -125,6 +160,7 @@ func BenchmarkCost(b *testing.B) {
 		writeArchive(b, dir+"/files.tar", h.Size(2000, 20000, 20000))
 		root(b, dir, copyTools)
 	}
+	makeRepository(b, dirs["ext4"])
 	marks, rounds := h.Size(100000, 1000000, 1000000), h.Size(1, 2, 2)
 	mark(b, dirs["ext4"], marks/10)
 	mark(b, dirs["ext4"], marks-marks/10)

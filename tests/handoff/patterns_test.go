@@ -148,7 +148,7 @@ func scriptPatterns() []pattern {
 			"/usr/bin/python3 -BSc 'import m'", "python script .pyc",
 		},
 		{"node f", "", js + "f", "node f", "node script f"},
-		{"a Makefile", "", `printf 'a:\n\t: >ran\n' >Makefile`, "make", "make script Makefile"},
+		{"a Makefile", "", `printf 'a:\n\t: >ran\n' >Makefile`, typed("make"), "make script Makefile"},
 	}
 }
 

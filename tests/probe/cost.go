@@ -24,10 +24,11 @@ func cost(work, count string) error {
 			}
 			return unix.Close(fd)
 		},
-		"stat":   func(int) error { return unix.Stat("file", new(unix.Stat_t)) },
-		"exec":   func(int) error { return forkAndWait("root", "/bin/true") },
-		"unpack": func(int) error { return forkAndWait("", "./busybox", "tar", "xf", "files.tar", "-C", "unpacked") },
-		"build":  func(int) error { return forkAndWait("", "./busybox", "sh", "build.sh") },
+		"stat":     func(int) error { return unix.Stat("file", new(unix.Stat_t)) },
+		"exec":     func(int) error { return forkAndWait("root", "/bin/true") },
+		"unpack":   func(int) error { return forkAndWait("", "./busybox", "tar", "xf", "files.tar", "-C", "unpacked") },
+		"build":    func(int) error { return forkAndWait("", "./busybox", "sh", "build.sh") },
+		"checkout": func(int) error { return forkAndWait("root", "/usr/bin/git", "-C", "/repo", "checkout", "-qf", "b") },
 		// These two talk over a pipe each way: the task replaces a config, and the host waits until it may read it.
 		"replace": func(int) error {
 			_, err := os.Stdin.Read(make([]byte, 1))

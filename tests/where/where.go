@@ -18,6 +18,17 @@ const (
 	WithoutLSM = "without-lsm" // a later guest, booted without the bpf LSM
 )
 
+// Consumers is the place of `make test-consumers`, which has real agents and tools.
+const Consumers = "consumers"
+
+// Named is for a test that needs what only one place has.
+func Named(t testing.TB, place string) {
+	t.Helper()
+	if os.Getenv(Variable) != place {
+		t.Skip("it runs in make test-" + place)
+	}
+}
+
 // Root is for a test that needs root, in a package whose other tests do not.
 func Root(t testing.TB) {
 	t.Helper()

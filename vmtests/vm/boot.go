@@ -82,6 +82,8 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 		accel, memory = append(accel, "-icount", "shift=0,sleep=off"), "4096"
 	} else if os.Getenv("VMTEST_KVM") != "" {
 		accel = []string{"-accel", "kvm", "-cpu", "host"}
+	} else if opts.Large { // programs that are built on Bun need a later processor
+		accel = []string{"-accel", "tcg", "-cpu", "max"}
 	}
 	if opts.Large {
 		accel, memory, opts.Cmdline = append(accel, "-smp", "2"), "6144", "loglevel=3 "+opts.Cmdline
