@@ -297,6 +297,7 @@ components:
           items: {type: object, properties: {key: {type: string}, value: {type: string}}}
         problem: {type: string, description: Why it cannot be judged or approved}
         link: {type: string}
+        came: {type: string, description: "How a task's content came here, if the host wrote the file"}
         diff: {type: string}
         files: {type: integer, description: "Of a folder, how many are marked or were approved"}
         skipped: {type: array, items: {$ref: "#/components/schemas/File"}}
