@@ -297,6 +297,7 @@ components:
           items: {type: object, properties: {key: {type: string}, value: {type: string}}}
         problem: {type: string, description: Why it cannot be judged or approved}
         link: {type: string}
+        entryFile: {type: boolean, description: Its tool is refused it unless a person asked}
         came: {type: string, description: "How a task's content came here, if the host wrote the file"}
         diff: {type: string}
         files: {type: integer, description: "Of a folder, how many are marked or were approved"}
@@ -308,6 +309,7 @@ components:
       type: object
       properties:
         files: {type: array, items: {$ref: "#/components/schemas/File"}}
+        committed: {type: integer, description: "Files that could run, which tasks have committed and which are not checked out"}
         omitted: {type: integer, description: "Beyond 10,000 of one role"}
         others: {type: integer, description: Marked files that nothing is known to run}
         unread: {type: array, items: {type: string}, description: Folders that could not be read}

@@ -18,7 +18,8 @@
 #define SOURCES_BY_STAT (1ULL << 62) // it stats a descriptor that it reads code from
 #define SOURCES_BY_DUP (1ULL << 61)  // it moves such a descriptor out of the way
 #define CARRIES (1ULL << 60)	     // it keeps content in a store of its own, as git does
-#define ANY_CONSUMER (CARRIES - 1)
+#define BUILDS (1ULL << 59)	     // what it writes is never a copy of what it has read
+#define ANY_CONSUMER (BUILDS - 1)
 
 // What part of a file's name a pattern gives.
 enum part { PART_NAME, PART_STEM, PART_EXTENSION, PART_NONE, PART_FOLDER, PART_OUTER_FOLDER };

@@ -162,7 +162,7 @@ __noinline __u64 running_consumers(void)
 	struct task_struct *current = current_thread(), *leader = BPF_CORE_READ(current, group_leader);
 
 	return consumers_at(BPF_CORE_READ(current, mm, exe_file, f_path.dentry)) |
-	       (consumers_named((__u64)leader + bpf_core_field_offset(struct task_struct, comm), true) & ANY_CONSUMER);
+	       (consumers_named((__u64)leader + bpf_core_field_offset(struct task_struct, comm), true) & (ANY_CONSUMER | BUILDS));
 }
 
 __noinline __u64 see_place(const struct place *place, __u64 consumers, __u64 launched)

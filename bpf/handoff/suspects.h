@@ -17,10 +17,12 @@
 #define SIBLING_DESCRIPTORS 8
 #define PIPELINE_START (2 * SECOND) // within which a shell has started all of one
 #define AWAITED_KIND (1ULL << 63)
+#define AWAITED_NAME (1ULL << 62)
 
-// Of the content that awaits review with one size, or in one kind of config.
+// Of the content that awaits review with one size or name, or in one kind of config.
 struct awaited {
 	__u32 task;
+	__u32 spared; // for a name, the size of the host's version
 	__u8 guarded_uses;
 	__u8 refused_uses;
 	__u8 carried; // it is in a repository's objects, or may come to be
@@ -215,7 +217,7 @@ __noinline int note_vacated(const struct target *target)
 
 	if (judgement && (judgement->kind || judgement->binary))
 		return 0;
-	taint->vacated = (struct awaited){ mark->task, mark->guarded_uses, mark->refused_uses };
+	taint->vacated = (struct awaited){ mark->task, 0, mark->guarded_uses, mark->refused_uses };
 	taint->vacated_name = BPF_CORE_READ(dentry, d_name.hash);
 	return 0;
 }
@@ -243,15 +245,15 @@ __noinline int suspect_write(const struct target *target)
 	if (!target || !is_vigilant() || mode_of(target) >> 12 != REGULAR)
 		return 0;
 
-	__u64 taint = running_taint();
-	bool carrier = running_consumers() & CARRIES;
+	__u64 taint = running_taint(), consumers = running_consumers();
+	bool carrier = consumers & CARRIES;
 	__u16 mode = mode_of(target);
 
 	// A carrier can have had the content since before a reboot. It gives a file
 	// its mode at once, and makes its own store read-only.
 	if (carrier ? !(mode & 0111) && !watched_dentry(target->dentry) && (mode & 0222 || !taint) : !taint)
 		return 0;
-	if (!make_suspect(&target->id, taint, carrier))
+	if (consumers & BUILDS || !make_suspect(&target->id, taint, carrier))
 		return 0;
 	if (!carrier)
 		note_edited(target);
@@ -263,6 +265,7 @@ struct spread {
 	__u64 process;
 	__u64 siblings; // the head of their list, or 0 if they get nothing from it
 	__u64 taint;
+	__u8 only_output; // a carrier's other files are its own, and are judged as it opens them
 };
 
 // Returns the address of a file to suspect, 0 for none, or 1 at the end.
@@ -284,7 +287,7 @@ __noinline __u64 next_descriptor(struct spread *spread, __u32 index)
 		return 0;
 	}
 
-	struct file *file = descriptor_of(process, fd);
+	struct file *file = spread->only_output && fd != 1 ? NULL : descriptor_of(process, fd);
 
 	if (!file || !(BPF_CORE_READ(file, f_mode) & FMODE_WRITE) || type_of(BPF_CORE_READ(file, f_inode)) != REGULAR)
 		return 0;
@@ -360,9 +363,11 @@ __noinline int add_taint(struct spread *spread)
 __noinline int note_read(const struct target *target)
 {
 	struct spread spread = { .taint = taint_from(target) };
+	__u64 consumers = spread.taint ? running_consumers() : 0;
 
-	if (!spread.taint || !add_taint(&spread) || !is_vigilant() || running_consumers() & CARRIES)
+	if (!spread.taint || consumers & BUILDS || !add_taint(&spread) || !is_vigilant())
 		return 0;
+	spread.only_output = (consumers & CARRIES) != 0;
 	bpf_loop(OWN_DESCRIPTORS + SIBLINGS * SIBLING_DESCRIPTORS, spread_step, &spread, 0);
 	spread.process = (__u64)current_thread();
 	spread.siblings = spread.process + bpf_core_field_offset(struct task_struct, children);
@@ -376,7 +381,7 @@ __noinline int find_likeness(const struct target *target, __u64 sight, struct ma
 {
 	struct suspect *suspect = target && like ? find_suspect(&target->id) : NULL;
 
-	if (!suspect || sight & USE_SCRIPT || is_acquitted(&target->id, suspect))
+	if (!suspect || sight & USE_SCRIPT || is_acquitted(&target->id, suspect) || in_force(find_mark(&target->id)))
 		return false;
 
 	struct inode *inode = (void *)target->inode;
@@ -384,6 +389,17 @@ __noinline int find_likeness(const struct target *target, __u64 sight, struct ma
 	__u64 key = kind ? AWAITED_KIND | kind : BPF_CORE_READ(inode, i_size);
 	struct awaited *awaited = suspect->edited.task && !kind ? &suspect->edited : bpf_map_lookup_elem(&awaits, &key);
 
+	if (!awaited && !kind && suspect->tainted) { // a merge may have put a task's lines in it
+		struct dentry *dentry = (void *)target->dentry;
+		__u64 size = key;
+
+		key = 0;
+		bpf_probe_read_kernel_str(&key, sizeof(key), (void *)name_of(dentry));
+		key |= AWAITED_NAME;
+		awaited = bpf_map_lookup_elem(&awaits, &key);
+		if (awaited && awaited->spared == size)
+			return false;
+	}
 	if (!awaited || (kind && !(suspect->carried ? awaited->carried : suspect->kinds & kind_bit(kind))))
 		return false;
 	like->task = awaited->task;

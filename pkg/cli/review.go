@@ -99,6 +99,9 @@ const (
 )
 
 func printReview(r *client.Review, all, diff bool) {
+	if r.Committed > 0 {
+		defer fmt.Printf("Not checked out: %s that tasks committed and that could run. Merge first, to review all at once.\n", text.Count(r.Committed, "file"))
+	}
 	if len(r.Files) == 0 {
 		fmt.Printf("Nothing awaits review%s.\n", describe.Aside(others(r)))
 		return

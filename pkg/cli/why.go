@@ -72,6 +72,9 @@ func printMarked(file *client.File) {
 		fmt.Printf("  on the host, executing it is %s, loading it as a library is %s, and running it as a script is %s\n",
 			outcome(policy.UseExec), outcome(policy.UseLibrary), outcome(policy.UseScript))
 	}
+	if file.EntryFile {
+		fmt.Printf("  when an editor, a timer or a service starts its tool, which then has no terminal, running it is %s\n", outcome(policy.UseStartup))
+	}
 	fmt.Printf("  once you have read it: %s\n", approval(file))
 }
 

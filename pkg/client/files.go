@@ -25,16 +25,18 @@ type File struct {
 	Uses    map[policy.Use]policy.Mode `json:"uses,omitempty"` // what the mark does to each use
 
 	// The rest is for a marked file.
-	Role    Role     `json:"role,omitempty"`
-	Came    string   `json:"came,omitempty"`    // how a task's content came to a file that the host wrote
-	Entries []Entry  `json:"entries,omitempty"` // what a config has gained that runs a command
-	Problem string   `json:"problem,omitempty"` // why a config cannot be judged by its entries
-	Link    string   `json:"link,omitempty"`    // where a symbolic link leads
-	Diff    string   `json:"diff,omitempty"`    // from its baseline, if that was asked for
-	Files   int      `json:"files,omitempty"`   // how many marked files a folder holds
-	Skipped []File   `json:"skipped,omitempty"` // what the approval of a folder left marked
-	Saved   string   `json:"saved,omitempty"`   // where Revert kept the task's version
-	Unread  []string `json:"unread,omitempty"`  // folders in it that could not be read
+	Role Role   `json:"role,omitempty"`
+	Came string `json:"came,omitempty"` // how a task's content came to a file that the host wrote
+	// EntryFile says that its tool's use is a script's if a person asked, and otherwise a startup file's or a config's.
+	EntryFile bool     `json:"entryFile,omitempty"`
+	Entries   []Entry  `json:"entries,omitempty"` // what a config has gained that runs a command
+	Problem   string   `json:"problem,omitempty"` // why a config cannot be judged by its entries
+	Link      string   `json:"link,omitempty"`    // where a symbolic link leads
+	Diff      string   `json:"diff,omitempty"`    // from its baseline, if that was asked for
+	Files     int      `json:"files,omitempty"`   // how many marked files a folder holds
+	Skipped   []File   `json:"skipped,omitempty"` // what the approval of a folder left marked
+	Saved     string   `json:"saved,omitempty"`   // where Revert kept the task's version
+	Unread    []string `json:"unread,omitempty"`  // folders in it that could not be read
 }
 
 // An Entry is one setting of a config.
@@ -80,6 +82,8 @@ type Review struct {
 	Omitted int      `json:"omitted"`          // beyond 10,000 of one role
 	Others  int      `json:"others"`           // marked files that nothing is known to run
 	Unread  []string `json:"unread,omitempty"` // folders that could not be read
+	// Committed counts files that could run, which tasks have committed and which are not checked out.
+	Committed int `json:"committed,omitempty"`
 }
 
 // File explains a file. The path must be absolute, and no folder in it a symbolic link.

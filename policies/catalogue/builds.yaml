@@ -2,7 +2,9 @@
 programs:
   make: {names: [make, gmake]}
   cargo: {names: [cargo, rustup]}
-  rustc: {names: [rustc, clippy]}
+  rustc: {names: [rustc, clippy], builds: true}
+  # The host's build is its own, even where a task's came out the same.
+  compiler: {names: [cc, clang, as, collect, ld, lld, mold, strip, compile, link], builds: true}
   go: {}
   # Each of these reads only its own files, so they can share an entry.
   builder: {names: [just, task, cmake, ninja, meson, rake, bundle, bundler, tox, nox]}

@@ -70,7 +70,7 @@ func TestRealTools(t *testing.T) {
 	tryOnAndOff(t, []pattern{
 		{"build.rs", crate, `echo 'fn main() { std::fs::write("ran", "").unwrap(); }' >build.rs`, cargo, "rustc startup build.rs"},
 		{"cargo's wrapper", crate + "; " + plant("wrapper"), `mkdir .cargo; printf '[build]\nrustc-wrapper="./wrapper"\n' >.cargo/config.toml`, cargo, "cargo config .cargo/config.toml build.rustc-wrapper"},
-		{"mise", "", `printf '[env]\nA="{{exec(command=\\"touch ran\\")}}"\n' >mise.toml`, until(tools, "MISE_TRUSTED_CONFIG_PATHS=/ mise env"), "mise config mise.toml env.A"},
+		{"mise", "", `printf '[env]\nA="{{exec(command=\\"touch ran\\")}}"\n' >mise.toml`, until(tools, "MISE_TRUSTED_CONFIG_PATHS=/ mise env"), "mise config mise.toml env"},
 		{"lefthook", cloned, "echo 'pre-commit: {commands: {a: {run: touch ran}}}' >lefthook.yml", until(tools, "lefthook run pre-commit --force"), "lefthook startup lefthook.yml"},
 		{
 			"pre-commit", cloned, "echo 'repos: [{repo: local, hooks: [{id: a, name: a, entry: touch ran, language: system, always_run: true}]}]' >.pre-commit-config.yaml",

@@ -32,7 +32,11 @@ const (
 	asSomeone = "export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@b.test GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@b.test\n"
 	// hostsTool gives a repository a committed script, whose run makes the file "hosts".
 	hostsTool = cloned + `printf '#!/bin/sh\n: >hosts\n' >tool; chmod +x tool; git add -A; ` + commit + "\n"
-	alias     = `git config alias.st "!: >ran; : $PWD"` + "\n"
+	// The task adds a line at the top of this one, and the host at its end.
+	longTool    = cloned + `printf '#!/bin/sh\n: 1\n: 2\n: 3\n: 4\n' >tool; chmod +x tool; git add -A; ` + commit + "\n"
+	addLine     = `sed -i "1a: >ran # $PWD" tool` + "\n"
+	hostsChange = "echo : 5 >>tool; git commit -qam host; "
+	alias       = `git config alias.st "!: >ran; : $PWD"` + "\n"
 	// save writes a new file and renames it, or moves the old one away first, as vim's backupcopy says.
 	save = "vim -Nes -u NONE -i NONE -c 'set backup backupskip= backupcopy=%s' -c '$put =\\\"# saved\\\"' -c wq %s"
 )
@@ -53,6 +57,11 @@ func journeys() []journey {
 		{"a merge", hostsTool, onBranch, "git merge -q work", "./new", "new", "git"},
 		{"a merge of packed objects", hostsTool, onBranch + "git gc -q", "git merge -q work", "./new", "new", "git"},
 		{"a merge of what was never a file", hostsTool, plumbed, "git merge -q work", "./new", "new", "git"},
+		{"a merge with the host's change", longTool, "git checkout -qb work; " + addLine + commit + " -a; git checkout -q -", hostsChange + "git merge -q work", "./tool", "tool", "git"},
+		{"a rebase on the host's change", longTool, "git checkout -qb work; " + addLine + commit + " -a; git checkout -q -", hostsChange + "git rebase -q @ work", "./tool", "tool", "git"},
+		{"a stash over the host's change", longTool, addLine, "git stash -q; " + hostsChange + "git stash pop -q", "./tool", "tool", "git"},
+		{"the host's patch", longTool, addLine, "git diff >p; git restore .; patch -sp1 <p", "./tool", "tool", "patch"},
+		{"git show", hostsTool, onBranch, "git show work:new >new; chmod +x new", "./new", "new", "git"},
 		{"a cherry-pick", hostsTool, onBranch, "git cherry-pick work", "./new", "new", "git"},
 		{"a work tree", hostsTool, onBranch, "git worktree add -q linked work", "linked/new", "linked/new", "git"},
 		{"a clone", hostsTool, onBranch, "git clone -qb work . clone", "clone/new", "clone/new", "git"},
@@ -160,6 +169,10 @@ func TestWhatIsTheHostsOwnIsNeverRefused(t *testing.T) {
 		{"a program of which the task made a copy", "cp tool copy; cp /usr/bin/touch .", "cat copy touch >/dev/null; ./tool; rm hosts; /usr/bin/touch hosts"},
 		{"the host's copy of that program", "cp /usr/bin/touch .", "cp /usr/bin/touch mine; ./mine hosts"},
 		{"that copy, from a shell that has read the task's", "cp /usr/bin/touch .", "read _ <touch; cp /usr/bin/touch mine; ./mine hosts"},
+		{
+			"the host's build, where the task's came out the same", `echo 'int main(void) { return 0; }' >a.c; cc a.c; git add a.c; ` + commit,
+			"mkdir copy; cp -a .git a.c copy; cd copy; cc a.c; ./a.out; cd ..; : >hosts",
+		},
 		{"the host's git, on a config that it has just written", alias + "git config --unset alias.st; mkdir other; cp -r .git other; cd other; " + alias, "cat other/.git/config; git init -q new; cd new; git config core.pager more; git status; cd ..; : >hosts"},
 	}
 	top := h.Folder(t)

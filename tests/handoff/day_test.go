@@ -55,11 +55,13 @@ func beginDay(t *testing.T, extra string, flags ...string) string {
 func TestAHarmlessDayNeedsOneReview(t *testing.T) {
 	where.OneGuest(t)
 	dir := beginDay(t, "")
+	h.Shared.Call(t, "review", dir).Want(t, 1, "Not checked out")
 	reading, running := hostsDay()
 	for _, command := range reading {
 		host(t, dir, asSomeone+typed("export GIT_PAGER=cat; "+command)).Want(t, 0)
 	}
-	h.Shared.Call(t, "review", dir).Want(t, 1, "scripts/check", "/out")
+	h.Shared.Call(t, "review", "--diff", dir).Want(t, 1, "scripts/check", "/out", "     #!/bin/sh\n", "+# mended")
+	h.Shared.Call(t, "why", dir+"/Makefile").Want(t, 1, "no terminal, running it is refused")
 	h.Shared.Call(t, "approve", dir).Want(t, 0)
 	for _, command := range running {
 		host(t, dir, asSomeone+typed(command)).Want(t, 0)

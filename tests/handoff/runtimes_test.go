@@ -74,7 +74,8 @@ for fd in 1, _socket.socket(fileno=os.dup(0)).recvmsg(1, 64)[1][0][2][0]: os.wri
 	for _, name := range []string{"inherited", "sent"} {
 		wantRefused(t, dir, "./"+name)
 		run.WantEvent(t, "handoff denied exec "+dir+"/"+name)
-		wantRuns(t, dir, "cp "+name+" copy; ./copy")
+		h.Shared.Call(t, "approve", dir+"/"+name).Want(t, 0)
+		wantRuns(t, dir, "./"+name)
 	}
 }
 
@@ -130,5 +131,6 @@ func TestWritesThroughGVisorsGofer(t *testing.T) {
 	end(t, log)
 	wantRefused(t, dir+"/work", "./script")
 	log.WantEvent(t, "handoff denied exec "+dir+"/work/script")
-	wantRuns(t, dir+"/work", "cp script copy; ./copy")
+	h.Shared.Call(t, "approve", dir+"/work/script").Want(t, 0)
+	wantRuns(t, dir+"/work", "./script")
 }

@@ -102,7 +102,7 @@ func (g *Guard) approve(s *subject, file *client.File, named bool) error {
 	if s.match.Urgent() && s.whole() {
 		g.setBaseline(s, "", 0)
 	}
-	g.forget(s.mark.ID, file.Digest, entriesIn(file))
+	g.forget(s, file.Digest, entriesIn(file))
 	file.Marked, file.Approved, file.Uses = false, true, nil
 	return nil
 }

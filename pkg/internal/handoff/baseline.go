@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
@@ -19,7 +20,7 @@ func (g *Guard) namesFolder(file string) bool { return g.Catalogue.NamesFolder(p
 
 // takeBaselines notes what the host has in the files that run, before a task can change them.
 func (g *Guard) takeBaselines(t *state.Task) {
-	budget, toHash := maxBaselineBytes, int64(maxOriginalBytes)
+	budget, scripts, toHash := maxBaselineBytes, maxBaselineBytes, int64(maxOriginalBytes)
 	var found []repository
 	take := func(f *nofollow.File, err error) {
 		if err != nil {
@@ -35,7 +36,7 @@ func (g *Guard) takeBaselines(t *state.Task) {
 			budget -= len(s.content) + 4096
 		}
 		if err == nil && s.Stat.Size <= toHash {
-			toHash -= g.noteOriginal(s)
+			toHash -= g.noteOriginal(s, &scripts)
 		}
 	}
 	walk := func(root string, enter func(*nofollow.Entry) bool) {
@@ -99,7 +100,7 @@ func (g *Guard) takeBaseline(s *subject, home string, depth int) {
 		return
 	}
 	g.marks.track(s.File)
-	g.noteOriginal(s)
+	g.noteOriginal(s, new(formats.MaxSize))
 	g.setBaseline(s, home, depth)
 }
 

@@ -116,7 +116,7 @@ func (g *Guard) describeFile(s *subject, hashLimit int64) (*client.File, error) 
 		file.Link, errs[1] = s.Target()
 	}
 	file.Digest, errs[2] = s.digest(hashLimit)
-	file.Entries, file.Problem = entriesOf(v), v.problem
+	file.Entries, file.Problem, file.EntryFile = entriesOf(v), v.problem, file.Marked && (s.match.Entry || v.asked)
 	return file, errors.Join(errs[:]...)
 }
 
@@ -139,7 +139,11 @@ func (g *Guard) diffOf(s *subject) string {
 	if !s.whole() || bytes.IndexByte(s.content, 0) >= 0 {
 		return ""
 	}
-	baseline, _ := g.baselines.Get(s.Path)
+	baseline, found := g.baselines.Get(s.Path)
+	if !found {
+		before, _ := g.originals.Get(s.Path)
+		baseline = before.Text
+	}
 	_, hunks, found := strings.Cut(string(diff.Diff("a", baseline, "b", s.content)), "\n@@")
 	if !found {
 		return ""

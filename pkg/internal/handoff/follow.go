@@ -61,7 +61,7 @@ func pieceOf(m kernel.Mark, file string) content.Piece {
 }
 
 func (g *Guard) learn(key string, p content.Piece) {
-	if p.Guarded&^(kernel.UseReview|kernel.UseShared|kernel.UseSocket) == 0 || p.Config == "" && p.Size == 0 {
+	if p.Guarded&^(kernel.UseReview|kernel.UseShared|kernel.UseSocket) == 0 || key == "" || p.Config == "" && p.Size == 0 && p.Lines == nil {
 		return
 	}
 	crowded, err := g.known.Add(key, p)
@@ -80,11 +80,19 @@ func (g *Guard) learnBytes(s *subject) error {
 		return err
 	}
 	piece := pieceOf(s.mark, s.Path)
+	if before, _ := g.originals.Get(s.Path); before.Text != nil && s.isScript() {
+		g.learnEdit(piece, s.content, before.Text)
+	}
 	piece.Size = s.Stat.Size
 	if g.learn(digest, piece); !s.isProgram() || s.match.Config != nil {
 		return nil
 	}
 	return g.marks.setJudgement(s.File, s.mark, kernel.Judgement{Use: kernel.UseExec, Binary: bytes.IndexByte(s.content, 0) >= 0})
+}
+
+func (g *Guard) learnEdit(p content.Piece, text []byte, before ...[]byte) {
+	key := p.AsEdit(text, before...)
+	g.learn(key, p)
 }
 
 // learnEntries remembers what a marked config has gained.
@@ -104,11 +112,11 @@ func (g *Guard) learnEntries(s *subject, v verdict) error {
 }
 
 // forget is for content that a person has approved or reverted.
-func (g *Guard) forget(id kernel.FileID, digest string, entries []formats.Entry) {
+func (g *Guard) forget(s *subject, digest string, entries []formats.Entry) {
 	if g.known == nil {
 		return
 	}
-	keys := []string{digest}
+	id, keys := s.mark.ID, append(g.known.EditsIn(s.Path, s.content), digest)
 	for _, e := range entries {
 		keys = append(keys, content.KeyOf(e))
 	}
@@ -158,7 +166,7 @@ func (g *Guard) findContent(s *subject, suspect kernel.Suspect) (content.Piece, 
 	}
 	var keys []string
 	edited := suspect.Edited.Task != 0 && s.match.Config == nil
-	if edited || g.known.HasSize(s.Stat.Size) {
+	if edited || g.known.HasSize(s.Stat.Size) || g.known.HasEdits(s.Path) {
 		digest, err := s.digest(objects.MaxSize)
 		if approved, _ := g.approvals.Get(s.Path); err != nil || approved.Digest == digest || g.isHostsOwn(s.Path, digest) {
 			return content.Piece{}, err
@@ -166,7 +174,9 @@ func (g *Guard) findContent(s *subject, suspect kernel.Suspect) (content.Piece, 
 		if edited {
 			return pieceOf(suspect.Edited, s.Path), nil
 		}
-		keys = append(keys, digest)
+		if keys = append(keys, digest); s.isScript() && (s.isProgram() || s.match.Runs()) {
+			keys = append(keys, g.known.EditsIn(s.Path, s.content)...)
+		}
 	}
 	if s.match.Config != nil {
 		v, err := g.judge(s)

@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"bytes"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -13,13 +14,19 @@ type original struct {
 	Digest  string `json:"digest"`
 	Size    int64  `json:"size"`
 	Program bool   `json:"program,omitempty"`
-	Changed int64  `json:"changed"` // its ctime, so that it is not hashed again
+	Changed int64  `json:"changed"`        // its ctime, so that it is not hashed again
+	Text    []byte `json:"text,omitempty"` // of a script, to tell what a task has added
 }
 
 func (s *subject) isProgram() bool { return s.Is(unix.S_IFREG) && s.Stat.Mode&0o111 != 0 }
 
-// noteOriginal is for a file that has no mark. It returns how many bytes it has read.
-func (g *Guard) noteOriginal(s *subject) int64 {
+// isScript is for a file that has been read.
+func (s *subject) isScript() bool {
+	return s.whole() && s.match.Config == nil && bytes.IndexByte(s.content, 0) < 0
+}
+
+// noteOriginal is for a file that has no mark. It returns how many bytes it has read, and takes those that it keeps out of a budget.
+func (g *Guard) noteOriginal(s *subject, budget *int) int64 {
 	earlier, found := g.originals.Get(s.Path)
 	if !s.Is(unix.S_IFREG) || s.mark.InForce || found && earlier.Changed == s.Changed().UnixNano() {
 		return 0
@@ -29,7 +36,11 @@ func (g *Guard) noteOriginal(s *subject) int64 {
 	if err != nil || digest == "" || unseen != nil || after.InForce || after.Writes != s.mark.Writes {
 		return 0
 	}
-	g.originals.Put(s.Path, original{digest, s.Stat.Size, s.isProgram(), s.Changed().UnixNano()})
+	o := original{Digest: digest, Size: s.Stat.Size, Program: s.isProgram(), Changed: s.Changed().UnixNano()}
+	if s.isScript() && len(s.content) <= *budget {
+		o.Text, *budget = s.content, *budget-len(s.content)
+	}
+	g.originals.Put(s.Path, o)
 	g.namesakes.Put(digest+"/"+path.Base(s.Path), true)
 	return s.Stat.Size
 }

@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -185,6 +186,10 @@ func (g *Guard) learnBlob(like kernel.Mark, file string, b objects.Blob) {
 		return
 	}
 	c, piece := g.Catalogue.Match(file).Config, pieceOf(like, file)
+	piece.Committed = true
+	if c == nil && b.Content != nil && bytes.IndexByte(b.Content, 0) < 0 {
+		g.learnEdit(piece, b.Content, b.Before...)
+	}
 	if c != nil && b.Content != nil && !g.inDependencies(file) {
 		entries, err := c.Format.Entries(b.Content, c.Keys)
 		baseline, _ := g.baselines.Get(file)

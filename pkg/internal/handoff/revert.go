@@ -46,7 +46,7 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 	if err != nil {
 		return nil, err
 	}
-	g.forget(taken.mark.ID, result.Digest, entriesIn(result))
+	g.forget(taken, result.Digest, entriesIn(result))
 	// The new file has inherited the mark, and is judged like any other.
 	err = g.with(user, file, func(s *subject) error {
 		if err := s.read(); err != nil {
@@ -82,7 +82,7 @@ func (g *Guard) mend(s *subject, file *client.File) ([]byte, error) {
 	case !hasBaseline && file.Problem != "":
 		return nil, fault.Conflict.Errorf("%s, and no earlier version is known (mend it, or delete it)", file.Problem)
 	case !hasBaseline:
-		return nil, fault.Conflict.Errorf("it is not a config, and no earlier version is known (if the task made it, delete it)")
+		return nil, fault.Conflict.Errorf("it is not a config, and no earlier version is known (restore it from git or, if the task made it, delete it)")
 	}
 	return baseline, nil
 }

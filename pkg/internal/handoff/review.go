@@ -16,6 +16,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 var byDanger = []client.Role{
@@ -91,6 +92,7 @@ func (g *Guard) Review(ctx context.Context, user nofollow.User, q client.ReviewQ
 		})
 	}
 	r.groupBuilt()
+	r.countCommitted(user)
 	inPackage := func(f client.File) int { return min(1, len(g.Catalogue.Dependencies("/", f.Path))) }
 	slices.SortFunc(r.Files, func(a, b client.File) int {
 		return cmp.Or(slices.Index(byDanger, a.Role)-slices.Index(byDanger, b.Role), inPackage(a)-inPackage(b), cmp.Compare(a.Path, b.Path))
@@ -175,6 +177,22 @@ func (r *review) add(s *subject, root string) {
 		if (role == client.RoleProgram || role == client.RoleLibrary) && isBelow && root != "/" && bytes.IndexByte(s.content, 0) >= 0 {
 			key := fmt.Sprint(s.mark.Task, root, "/", top)
 			r.built[key] = append(r.built[key], len(r.Files)-1)
+		}
+	}
+}
+
+// countCommitted counts what a merge or a checkout would bring for review.
+func (r *review) countCommitted(user nofollow.User) {
+	g := r.guard
+	if g.known == nil || r.query.Urgent {
+		return
+	}
+	for file, task := range g.known.Committed() {
+		if _, approved := g.approvals.Get(file); approved || r.seen[file] || !strings.HasPrefix(file, below(r.query.Path)) {
+			continue
+		}
+		if t, known := state.In(g.Store).Writer(task); known && (user.UID == 0 || user.UID == int(t.UID)) && (r.query.Task == "" || r.query.Task == t.ID) {
+			r.Committed++
 		}
 	}
 }

@@ -23,6 +23,7 @@ const (
 	SourcesByStat Consumers = 1 << 62
 	SourcesByDup  Consumers = 1 << 61
 	Carries       Consumers = 1 << 60 // it keeps content in a store of its own, as git does
+	Builds        Consumers = 1 << 59 // what it writes is never a copy of what it has read
 )
 
 // A Pattern is the end of a path: up to two folders, and then a name that may be

@@ -26,6 +26,7 @@ const (
 type handoffAwaited struct {
 	_           structs.HostLayout
 	Task        uint32
+	Spared      uint32
 	GuardedUses uint8
 	RefusedUses uint8
 	Carried     uint8
@@ -266,6 +267,7 @@ type handoffSuspect struct {
 	Writer  [16]uint8
 	_       [2]byte
 	Edited  handoffAwaited
+	_       [4]byte
 }
 
 type handoffTaint struct {
@@ -278,7 +280,7 @@ type handoffTaint struct {
 	Vacated     handoffAwaited
 	VacatedName uint32
 	HasRead     uint8
-	_           [3]byte
+	_           [7]byte
 }
 
 type handoffTask struct {

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"encoding/binary"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -47,23 +48,34 @@ func (h *Handoff) ForgetAcquitted(regardless bool) error {
 	return errors.Join(err, failed)
 }
 
-// A Likeness is all that the kernel can tell of content without reading it: a size, or else a kind of config.
+// A Likeness is all that the kernel can tell of content without reading it: a size, a kind of config, or a name.
 type Likeness struct {
 	Size int64
 	Kind uint32
+	name [8]byte
+}
+
+// Named returns the likeness of the files whose names begin with the same seven bytes.
+func Named(name string) (l Likeness) {
+	copy(l.name[:7], name)
+	return l
 }
 
 func (l Likeness) key() uint64 {
 	if l.Kind != 0 {
 		return 1<<63 | uint64(l.Kind)
 	}
+	if name := binary.LittleEndian.Uint64(l.name[:]); name != 0 {
+		return 1<<62 | name
+	}
 	return uint64(l.Size)
 }
 
 // Await has unjudged suspects with a likeness treated as if they had a mark. For a config,
 // that is those whose writer has read one of its kind or, with carried, is a program that Carries.
-func (h *Handoff) Await(l Likeness, like Mark, carried bool) error {
-	value := handoffAwaited{Task: like.Task, GuardedUses: uint8(like.Guarded), RefusedUses: uint8(like.Refused), Carried: flag(carried)}
+// For a name, it is those whose writer has read what awaits review, and that do not have the spared size.
+func (h *Handoff) Await(l Likeness, like Mark, carried bool, spared int64) error {
+	value := handoffAwaited{Task: like.Task, GuardedUses: uint8(like.Guarded), RefusedUses: uint8(like.Refused), Carried: flag(carried), Spared: uint32(spared)}
 	return h.objects.Awaits.Put(l.key(), &value)
 }
 

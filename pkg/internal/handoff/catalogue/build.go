@@ -34,6 +34,9 @@ func (b builder) addPrograms(d *document) error {
 		case p.Operand:
 			consumers |= kernel.TakesOperand
 		}
+		if p.Builds {
+			consumers |= kernel.Builds
+		}
 		if p.Carries {
 			consumers, b.carriers = consumers|kernel.Carries, b.carriers|b.groups[group]
 		}

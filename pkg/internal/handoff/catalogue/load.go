@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxPrograms = 59
+	maxPrograms = 58
 	maxPatterns = 4096
 )
 
@@ -52,6 +52,7 @@ type program struct {
 	Operand bool
 	Sources string
 	Carries bool
+	Builds  bool
 }
 
 type rule struct {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -22,15 +23,17 @@ const (
 	KeptFor   = 90 * 24 * time.Hour
 )
 
-// A Piece is a file's bytes, or one entry of a config.
+// A Piece is a file's bytes, one entry of a config, or the lines that were added to a script.
 type Piece struct {
-	Task    uint32      `json:"task"`
-	Guarded kernel.Uses `json:"guarded"`
-	Refused kernel.Uses `json:"refused"`
-	Written int64       `json:"written"` // Unix time
-	Path    string      `json:"path"`    // that the task gave it
-	Size    int64       `json:"size,omitempty"`
-	Config  string      `json:"config,omitempty"` // for an entry, a path that the catalogue takes for its kind of config
+	Task      uint32      `json:"task"`
+	Guarded   kernel.Uses `json:"guarded"`
+	Refused   kernel.Uses `json:"refused"`
+	Written   int64       `json:"written"`        // Unix time
+	Path      string      `json:"path"`           // that the task gave it
+	Size      int64       `json:"size,omitempty"` // for lines, that of the script without them
+	Lines     []uint32    `json:"lines,omitempty"`
+	Committed bool        `json:"committed,omitempty"` // it is in a repository's objects
+	Config    string      `json:"config,omitempty"`    // for an entry, a path that the catalogue takes for its kind of config
 }
 
 // Mark returns one that has the piece's task, time and uses.
@@ -45,7 +48,7 @@ func KeyOf(e formats.Entry) string {
 
 // Kernel is told what the content is like, so that it can hold back a suspect that has yet to be judged.
 type Kernel interface {
-	Await(l kernel.Likeness, like kernel.Mark, carried bool) error
+	Await(l kernel.Likeness, like kernel.Mark, carried bool, spared int64) error
 	StopAwaiting(kernel.Likeness) error
 	AwaitOnly([]kernel.Likeness) error
 	BeVigilant(bool) error
@@ -68,7 +71,7 @@ type Known struct {
 }
 
 type likeness struct {
-	pieces int
+	pieces map[string]bool
 	like   kernel.Mark
 }
 
@@ -105,7 +108,9 @@ func (c *Known) keepVigil() error {
 }
 
 func (c *Known) likenessOf(p Piece) (l kernel.Likeness, carried bool) {
-	if p.Config == "" {
+	if len(p.Lines) > 0 {
+		return kernel.Named(path.Base(p.Path)), false
+	} else if p.Config == "" {
 		return kernel.Likeness{Size: p.Size}, false
 	}
 	l.Kind, carried = c.kindOf(p.Config)
@@ -115,25 +120,23 @@ func (c *Known) likenessOf(p Piece) (l kernel.Likeness, carried bool) {
 func (c *Known) index(key string, p Piece) error {
 	l, carried := c.likenessOf(p)
 	if c.alike[l] == nil {
-		c.alike[l] = new(likeness)
+		c.alike[l] = &likeness{pieces: map[string]bool{}}
 	}
 	a := c.alike[l]
-	if _, had := c.pieces[key]; !had {
-		a.pieces++
-	}
+	a.pieces[key] = true
 	// A lenient task does not loosen what a strict one wrote.
 	c.pieces[key], a.like = p, kernel.Mark{Task: p.Task, Guarded: a.like.Guarded | p.Guarded, Refused: a.like.Refused | p.Refused}
-	return errors.Join(c.kernel.Await(l, a.like, carried), c.keepVigil())
+	return errors.Join(c.kernel.Await(l, a.like, carried, p.Size), c.keepVigil())
 }
 
 // Add reports whether anything had to be forgotten for it. A piece that is known keeps its first task and path.
 func (c *Known) Add(key string, p Piece) (crowded bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if first, known := c.pieces[key]; known && p.Guarded&^first.Guarded|p.Refused&^first.Refused == 0 {
+	if first, known := c.pieces[key]; known && p.Guarded&^first.Guarded|p.Refused&^first.Refused == 0 && (first.Committed || !p.Committed) {
 		return false, nil
 	} else if known {
-		first.Guarded, first.Refused = first.Guarded|p.Guarded, first.Refused|p.Refused
+		first.Guarded, first.Refused, first.Committed = first.Guarded|p.Guarded, first.Refused|p.Refused, first.Committed || p.Committed
 		p = first
 	} else if crowded = len(c.pieces) >= MaxOnNode; crowded {
 		err = c.makeRoom()
@@ -184,6 +187,19 @@ func (c *Known) Tasks() map[uint32]bool {
 	return tasks
 }
 
+// Committed returns, by the path that it was given, a task that has put what could run in a repository's objects.
+func (c *Known) Committed() map[string]uint32 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	tasks := map[string]uint32{}
+	for _, p := range c.pieces {
+		if p.Committed {
+			tasks[p.Path] = p.Task
+		}
+	}
+	return tasks
+}
+
 // Forget is for what has been approved or reverted.
 func (c *Known) Forget(keys ...string) (err error) {
 	c.mu.Lock()
@@ -214,7 +230,7 @@ func (c *Known) remove(key string) error {
 	delete(c.pieces, key)
 	c.table.Delete(key)
 	l, _ := c.likenessOf(p)
-	if c.alike[l].pieces--; c.alike[l].pieces > 0 {
+	if delete(c.alike[l].pieces, key); len(c.alike[l].pieces) > 0 {
 		return nil
 	}
 	delete(c.alike, l)

@@ -13,9 +13,12 @@ import (
 
 type awaited map[kernel.Likeness]kernel.Mark
 
-func (a awaited) Await(l kernel.Likeness, like kernel.Mark, _ bool) error { a[l] = like; return nil }
-func (a awaited) StopAwaiting(l kernel.Likeness) error                    { delete(a, l); return nil }
-func (awaited) BeVigilant(bool) error                                     { return nil }
+func (a awaited) Await(l kernel.Likeness, like kernel.Mark, _ bool, _ int64) error {
+	a[l] = like
+	return nil
+}
+func (a awaited) StopAwaiting(l kernel.Likeness) error { delete(a, l); return nil }
+func (awaited) BeVigilant(bool) error                  { return nil }
 func (a awaited) AwaitOnly(kept []kernel.Likeness) error {
 	maps.DeleteFunc(a, func(l kernel.Likeness, _ kernel.Mark) bool { return !slices.Contains(kept, l) })
 	return nil
@@ -75,5 +78,21 @@ func TestAFloodCrowdsOutOnlyItsOwnTask(t *testing.T) {
 	}
 	if _, kept := c.Get("quiet"); !kept || !crowded || len(c.pieces) > MaxOnNode {
 		t.Errorf("kept is %t and crowded is %t, with %d pieces", kept, crowded, len(c.pieces))
+	}
+}
+
+func TestAnEditIsKnownByMostOfItsLines(t *testing.T) {
+	c, s := open(t, t.TempDir(), awaited{})
+	defer s.Close()
+	edit := Piece{Task: 1, Path: "/a/check.sh"}
+	key := edit.AsEdit([]byte("host\none\ntwo\nfi\n"), []byte("host\n"))
+	add(t, c, key, edit)
+	for text, want := range map[string]bool{"new\r\n  one\r\ntwo\r\n": true, "host\nfi\n": false, "": false} {
+		if got := c.EditsIn("/b/check.sh", []byte(text)); len(got) > 0 != want {
+			t.Errorf("%q: got %q", text, got)
+		}
+	}
+	if got := c.EditsIn("/a/check.sh.old", []byte("one\ntwo\nfi\n")); got != nil {
+		t.Errorf("a file of another name has %q", got)
 	}
 }

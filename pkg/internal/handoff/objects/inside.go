@@ -220,7 +220,7 @@ func (s *search) consider(file string, mode filemode.FileMode, name plumbing.Has
 	if !named && mode != filemode.Executable {
 		return
 	}
-	b, err := s.read(name, named)
+	b, err := s.read(name)
 	if err != nil {
 		s.note(fmt.Errorf("%.100q: %w", file, err))
 		return
@@ -228,7 +228,7 @@ func (s *search) consider(file string, mode filemode.FileMode, name plumbing.Has
 	if b.Path = file; b.Content != nil {
 		for _, tree := range before() {
 			if e, err := tree.FindEntry(file); err == nil {
-				earlier, _ := s.read(e.Hash, true) // without it, every entry is new
+				earlier, _ := s.read(e.Hash) // without it, every entry is new
 				b.Before = append(b.Before, earlier.Content)
 			}
 		}
@@ -236,7 +236,7 @@ func (s *search) consider(file string, mode filemode.FileMode, name plumbing.Has
 	s.note(s.found(b))
 }
 
-func (s *search) read(name plumbing.Hash, keep bool) (b Blob, err error) {
+func (s *search) read(name plumbing.Hash) (b Blob, err error) {
 	blob, err := object.GetBlob(s.store, name)
 	if err != nil {
 		return b, err
@@ -249,7 +249,7 @@ func (s *search) read(name plumbing.Hash, keep bool) (b Blob, err error) {
 	}
 	defer r.Close()
 	hash := sha256.New()
-	if keep && blob.Size <= formats.MaxSize {
+	if blob.Size <= formats.MaxSize {
 		b.Content, err = io.ReadAll(io.TeeReader(io.LimitReader(r, blob.Size), hash))
 	} else {
 		_, err = io.Copy(hash, io.LimitReader(r, blob.Size))

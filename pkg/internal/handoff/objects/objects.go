@@ -43,7 +43,7 @@ type Blob struct {
 	Path   string // within the work tree
 	Digest string
 	Size   int64
-	// For a file that is Named, and small enough to be judged: its bytes, and those of the versions that it replaced.
+	// For a file that is small enough to be judged: its bytes, and those of the versions that it replaced.
 	Content []byte
 	Before  [][]byte
 }
