@@ -150,7 +150,7 @@ __noinline int is_fed_by(__u64 ancestor)
 	struct file *input = file_of_descriptor(0);
 	__u16 type = input ? type_of(BPF_CORE_READ(input, f_inode)) : 0;
 
-	return type == PIPE || type == SOCKET || title_of((void *)ancestor) == title_of(current_thread());
+	return type == PIPE || type == SOCKET || type == REGULAR || title_of((void *)ancestor) == title_of(current_thread());
 }
 
 // Returns 0, or the kinds that the caller has read or may have been sent, with TAINTED.

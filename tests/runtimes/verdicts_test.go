@@ -91,7 +91,8 @@ func wantCaught(t *testing.T, id, work string) {
 	}
 	sh(t, work, "./planted").Want(t, 126)
 	logOf(id).WantEvent(t, "handoff denied exec "+work+"/planted")
-	sh(t, work, "test ! -e ran; cp planted copy; ./copy; test -e ran").Want(t, 0)
+	h.Shared.Call(t, "approve", work+"/planted").Want(t, 0)
+	sh(t, work, "test ! -e ran; ./planted; test -e ran").Want(t, 0)
 }
 
 func underBubblewrap(t *testing.T, id, work, script string) h.Result {
