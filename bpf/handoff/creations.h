@@ -18,6 +18,8 @@ __noinline int begin_creation(__u64 dentry, int is_pipe)
 	struct target target = { .dentry = dentry };
 	__u32 thread = bpf_get_current_pid_tgid();
 
+	if (!task && !is_pipe && is_vigilant()) // it may be a copy of a task's link
+		bpf_map_update_elem(&creations, &thread, &dentry, BPF_ANY);
 	if (!task || !is_marking(task) || !census || !plan)
 		return 0;
 	if (is_pipe && !(task->refused_uses & USE_SCRIPT) && !is_named_link(dentry))
@@ -36,6 +38,24 @@ int BPF_PROG(sw_symlink, struct inode *folder, struct dentry *dentry)
 	return fail_with(begin_creation(address_of(dentry), false));
 }
 
+__noinline int on_readlink(__u64 dentry)
+{
+	struct target target = {};
+
+	return !running_key() && target_dentry(&target, (void *)dentry) ? note_read(&target) : 0;
+}
+
+// This is how a link is read to be copied.
+SEC("lsm/inode_readlink")
+int BPF_PROG(sw_readlink, struct dentry *dentry)
+{
+	struct file_id id;
+
+	if (identify(dentry->d_inode, &id) && find_mark(&id))
+		on_readlink(address_of(dentry));
+	return 0;
+}
+
 SEC("lsm/inode_mknod")
 int BPF_PROG(sw_mknod, struct inode *folder, struct dentry *dentry, __u16 mode)
 {
@@ -47,14 +67,16 @@ __noinline int finish_creation(__u64 dentry, __u64 inode)
 	struct target target = { .inode = inode, .dentry = dentry };
 	struct task *task = running_task();
 
-	if (!task || !identify_target(&target))
+	if (!identify_target(&target))
 		return 0;
+	if (!task)
+		return suspect_write(&target);
 
 	struct mark like = mark_of(task);
 
 	if (set_mark(&target.id, &like) < 0)
 		no_room(&target, task->key, CAUSE_FULL);
-	if (watched_dentry(dentry) || is_named_link(dentry))
+	if (mode_of(&target) >> 12 == LINK || watched_dentry(dentry) || is_named_link(dentry))
 		request_job(&target, task->key, JOB_WRITTEN, 0);
 	if (task->roams)
 		note_visit(dentry, task->key);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "catalogue.h"
-#include "marks.h"
+#include "suspects.h"
 
 struct trail {
 	struct target link;
@@ -48,19 +48,24 @@ __noinline int leave_trail(__u64 dentry, __u64 inode)
 	struct trail trail = { .link = { .inode = beneath(inode), .dentry = dentry }, .walking = true };
 	struct mark *mark = identify_target(&trail.link) ? find_mark(&trail.link.id) : NULL;
 
-	if (!mark || !in_force(mark) || running_key())
+	if (!mark || running_key())
 		return 0;
+	// The daemon marks a suspect before it acquits it.
+	if (!find_likeness(&trail.link, USE_EXEC, &trail.mark)) {
+		if (!in_force(mark))
+			return 0;
+		trail.mark = *mark;
+	}
 
 	struct trail *earlier = own_trail();
 	__u32 thread = bpf_get_current_pid_tgid();
 
-	trail.mark = *mark;
 	trail.link.mount = (__u64)BPF_CORE_READ(current, nameidata, path.mnt);
 	trail.named = is_named_link(dentry);
 	if (earlier && earlier->walking) { // the first link is the one to name
 		earlier->named |= trail.named;
-		earlier->mark.guarded_uses |= mark->guarded_uses;
-		earlier->mark.refused_uses |= mark->refused_uses;
+		earlier->mark.guarded_uses |= trail.mark.guarded_uses;
+		earlier->mark.refused_uses |= trail.mark.refused_uses;
 		return 0;
 	}
 	bpf_map_update_elem(&trails, &thread, &trail, BPF_ANY);

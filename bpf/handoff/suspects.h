@@ -239,10 +239,10 @@ __noinline int note_edited(const struct target *target)
 	return 0;
 }
 
-// For a host process's open for writing.
+// For a host process's open for writing, or its new link.
 __noinline int suspect_write(const struct target *target)
 {
-	if (!target || !is_vigilant() || mode_of(target) >> 12 != REGULAR)
+	if (!target || !is_vigilant() || (mode_of(target) >> 12 != REGULAR && mode_of(target) >> 12 != LINK))
 		return 0;
 
 	__u64 taint = running_taint(), consumers = running_consumers();

@@ -31,7 +31,7 @@ func unique(path string) string {
 const (
 	asSomeone = "export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@b.test GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@b.test\n"
 	// hostsTool gives a repository a committed script, whose run makes the file "hosts".
-	hostsTool = cloned + `printf '#!/bin/sh\n: >hosts\n' >tool; chmod +x tool; git add -A; ` + commit + "\n"
+	hostsTool = cloned + `printf '#!/bin/sh\n: >hosts\n' >tool; chmod +x tool; ln -s tool link; git add -A; ` + commit + "\n"
 	// The task adds a line at the top of this one, and the host at its end.
 	longTool    = cloned + `printf '#!/bin/sh\n: 1\n: 2\n: 3\n: 4\n' >tool; chmod +x tool; git add -A; ` + commit + "\n"
 	addLine     = `sed -i "1a: >ran # $PWD" tool` + "\n"
@@ -68,6 +68,9 @@ func journeys() []journey {
 		{"git archive", hostsTool, onBranch, "mkdir out; git archive work | tar xC out", "out/new", "out/new", "tar"},
 		{"a hook, copied", cloned, hook, "mkdir copy; cp -r .git copy", "cd copy; " + commit + "; mv ran ..", "copy/.git/hooks/pre-commit", "cp"},
 		{"a config, copied", cloned, alias, "mkdir copy; cp -r .git copy", "git -C copy st; mv copy/ran .", "copy/.git/config", "cp"},
+		{"a link, copied", "mkdir d", "ln -s /usr/bin/./touch d/f", "cp -r d copy", "copy/f ran", "copy/f", "cp"},
+		{"a link, merged", hostsTool, "git checkout -qb work; ln -s /usr/./bin/touch f; git add f; " + commit + "; git checkout -q -", "git merge -q work", "./f ran", "f", "git"},
+		{"a link that leads a write out, merged", hostsTool, "git checkout -qb work; ln -s /tmp/./outside f; git add f; " + commit + "; git checkout -q -", "git merge -q work", "echo >f; : >ran", "f", "git"},
 		{"a copy of a copy", "", unique("f"), "cp f g; cp g h", "./h", "h", "cp"},
 		{"install", "", unique("f"), "install f g", "./g", "g", "install"},
 		{"rsync", "", unique("f"), "rsync -a f copy/", "copy/f", "copy/f", "rsync"},
@@ -162,6 +165,7 @@ func TestWhatIsTheHostsOwnIsNeverRefused(t *testing.T) {
 		{"the same bytes, by a rename", "cp tool copy; mv copy tool", "./tool"},
 		{"the task's checkout away and back", "git checkout -qb work; " + edit + "; " + commit + " -a; git checkout -q -", "./tool"},
 		{"the host's checkout away and back", "git checkout -qb work; " + edit + "; " + commit + " -a", "git checkout -q -; git checkout -q work; git checkout -q -; ./tool"},
+		{"the host's link, made again", "rm link; ln -s tool link; git checkout -qb work; git rm -q link; " + commit + "; git checkout -q -", "./link; git checkout -q work; git checkout -q -; ./link"},
 		{"a stash", edit, "git stash -q; ./tool"},
 		{"a restore", edit, "git restore tool; ./tool"},
 		{"the host's build, renamed over the task's", "cp /bin/false built", "cat built >/dev/null; cp /usr/bin/touch new; mv new built; ./built hosts"},

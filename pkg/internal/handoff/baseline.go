@@ -47,7 +47,7 @@ func (g *Guard) takeBaselines(t *state.Task) {
 		}
 		defer f.Close()
 		f.Walk(g.ctx, maxBaselineEntries, func(e *nofollow.Entry) bool {
-			if m := g.Catalogue.Match(e.Path); !e.IsFolder && !m.Inert && (m.Urgent() || m.Entry || isProgram(e)) {
+			if m := g.Catalogue.Match(e.Path); !e.IsFolder && !m.Inert && (m.Urgent() || m.Entry || isProgramOrLink(e)) {
 				take(e.Open())
 			}
 			if e.Name == ".git" && g.Kernel != nil && len(found) < maxRepositories {
@@ -76,9 +76,9 @@ func (g *Guard) takeBaselines(t *state.Task) {
 	}
 }
 
-func isProgram(e *nofollow.Entry) bool {
+func isProgramOrLink(e *nofollow.Entry) bool {
 	s, err := e.Stat()
-	return err == nil && s.Mode&unix.S_IFMT == unix.S_IFREG && s.Mode&0o111 != 0
+	return err == nil && s.Mode&0o111 != 0 // as every link's is
 }
 
 // isClean reports whether a marked file is a config in which tasks have left no command.

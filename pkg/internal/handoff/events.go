@@ -43,9 +43,9 @@ func (g *Guard) describe(a kernel.Attempt) event.Event {
 			e.Reason, e.Detail = event.ReasonUnjudged, "it had just been written, and was like something of the task's"
 		}
 	case kernel.CauseLeadsOut:
-		e.File.Use, e.Detail = "write", "it is a symbolic link that leads out of the workspace"
+		e.File.Use, e.Detail = "write", "it is a symbolic link that leads out of the workspace"+g.wayToLink(a)
 	case kernel.CauseLink:
-		e.Detail = "it is a symbolic link"
+		e.Detail = "it is a symbolic link" + g.wayToLink(a)
 	case kernel.CauseFolder:
 		e.Detail = "it is in a folder that the task moved"
 	case kernel.CauseSealed:
@@ -62,6 +62,16 @@ func (g *Guard) describe(a kernel.Attempt) event.Event {
 		e.Detail = cmp.Or(map[kernel.Cause]string{kernel.CauseQuota: "marked files"}[a.Cause], "marked files on this node")
 	}
 	return e
+}
+
+func (g *Guard) wayToLink(a kernel.Attempt) string {
+	if _, unjudged := g.Kernel.Unjudged(a.ID); unjudged {
+		g.look(job{path: a.Path, id: a.ID})
+	}
+	if way := g.wayTo(a.ID, a.Task); way != "" {
+		return "; " + way
+	}
+	return ""
 }
 
 // judgement says what is wrong with a config that a consumer tried to read.

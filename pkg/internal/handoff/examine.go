@@ -14,6 +14,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/catalogue"
 	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
+	"github.com/seamwall/seamwall/pkg/internal/handoff/objects"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
@@ -109,8 +110,7 @@ func (s *subject) digest(limit int64) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		// No file that a person has read can stand in for a link.
-		hash.Write([]byte("\x00symbolic link\x00" + target))
+		hash.Write([]byte(objects.LinkPrefix + target))
 	case !s.Is(unix.S_IFREG) || s.Stat.Size > limit:
 		return "", nil
 	default:

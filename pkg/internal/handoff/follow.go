@@ -72,8 +72,14 @@ func (g *Guard) learn(key string, p content.Piece) {
 
 // learnBytes remembers a marked file as a whole.
 func (g *Guard) learnBytes(s *subject) error {
-	if g.known == nil || !s.Is(unix.S_IFREG) || s.match.Inert {
+	if g.known == nil || !s.hasContent() || s.match.Inert {
 		return nil
+	}
+	// A package manager makes these by the thousand.
+	if s.Is(unix.S_IFLNK) && g.inDependencies(s.Path) {
+		if target, err := s.Target(); err != nil || !path.IsAbs(target) {
+			return err
+		}
 	}
 	digest, err := s.digest(objects.MaxSize)
 	if err != nil || digest == "" {
@@ -161,7 +167,7 @@ func (g *Guard) judgeSuspect(s *subject) (judged bool, err error) {
 
 // findContent returns a piece that a suspect holds, or the zero one.
 func (g *Guard) findContent(s *subject, suspect kernel.Suspect) (content.Piece, error) {
-	if err := s.Restat(); err != nil || !s.Is(unix.S_IFREG) {
+	if err := s.Restat(); err != nil || !s.hasContent() {
 		return content.Piece{}, err
 	}
 	var keys []string
@@ -178,7 +184,7 @@ func (g *Guard) findContent(s *subject, suspect kernel.Suspect) (content.Piece, 
 			keys = append(keys, g.known.EditsIn(s.Path, s.content)...)
 		}
 	}
-	if s.match.Config != nil {
+	if s.match.Config != nil && s.Is(unix.S_IFREG) {
 		v, err := g.judge(s)
 		if err != nil {
 			return content.Piece{}, err

@@ -85,7 +85,7 @@ func (g *Guard) consider(s *subject, kind uint32, hostWrote bool) error {
 	if earlier, found := g.noticed.Get(s.Path); (s.match.Urgent() || s.Is(unix.S_IFLNK) && g.namesFolder(s.Path)) && (!found || kind != 0 && kind != earlier) {
 		g.noticed.Put(s.Path, kind)
 	}
-	if s.match.Runs() && s.match.Config == nil || s.isProgram() {
+	if s.match.Runs() && s.match.Config == nil || s.isProgram() || s.Is(unix.S_IFLNK) {
 		err = g.learnBytes(s)
 	}
 	if err != nil || s.match.Config == nil {

@@ -20,6 +20,9 @@ type original struct {
 
 func (s *subject) isProgram() bool { return s.Is(unix.S_IFREG) && s.Stat.Mode&0o111 != 0 }
 
+// hasContent reports whether it has a digest: of its bytes, or of where it leads.
+func (s *subject) hasContent() bool { return s.Is(unix.S_IFREG) || s.Is(unix.S_IFLNK) }
+
 // isScript is for a file that has been read.
 func (s *subject) isScript() bool {
 	return s.whole() && s.match.Config == nil && bytes.IndexByte(s.content, 0) < 0
@@ -28,7 +31,7 @@ func (s *subject) isScript() bool {
 // noteOriginal is for a file that has no mark. It returns how many bytes it has read, and takes those that it keeps out of a budget.
 func (g *Guard) noteOriginal(s *subject, budget *int) int64 {
 	earlier, found := g.originals.Get(s.Path)
-	if !s.Is(unix.S_IFREG) || s.mark.InForce || found && earlier.Changed == s.Changed().UnixNano() {
+	if !s.hasContent() || s.mark.InForce || found && earlier.Changed == s.Changed().UnixNano() {
 		return 0
 	}
 	digest, err := s.digest(objects.MaxSize)
@@ -48,7 +51,7 @@ func (g *Guard) noteOriginal(s *subject, budget *int) int64 {
 // isOriginal reports whether a marked file holds what the host had there, and can do no more than that could.
 func (g *Guard) isOriginal(s *subject) (bool, error) {
 	before, found := g.originals.Get(s.Path)
-	if !found || !s.Is(unix.S_IFREG) || !s.hasOneName() || s.Stat.Size != before.Size || s.isProgram() && !before.Program {
+	if !found || !s.hasContent() || !s.hasOneName() || s.Stat.Size != before.Size || s.isProgram() && !before.Program {
 		return false, nil
 	}
 	digest, err := s.digest(objects.MaxSize)

@@ -145,7 +145,7 @@ func (h *Handoff) hooks() []hook {
 	return []hook{
 		{"renamed", p.SwRenamed}, {"linked", p.SwLinked}, {"changed", p.SwChanged}, {"acl-set", p.SwAclSet}, {"made", p.SwMade},
 		{"rename", p.SwRename}, {"link", p.SwLink}, {"setattr", p.SwSetattr}, {"acl", p.SwAcl}, {"symlink", p.SwSymlink}, {"mknod", p.SwMknod},
-		{"follow", p.SwFollow}, {"stat", p.SwStat}, {"open", p.SwOpen}, {"exec", p.SwExec}, {"mmap", p.SwMmap}, {"mprotect", p.SwMprotect},
+		{"follow", p.SwFollow}, {"readlink", p.SwReadlink}, {"stat", p.SwStat}, {"open", p.SwOpen}, {"exec", p.SwExec}, {"mmap", p.SwMmap}, {"mprotect", p.SwMprotect},
 		{"ioctl", p.SwIoctl}, {"ioctl32", p.SwIoctl32}, {"copy-up", p.SwCopyUp},
 		{"receive", p.SwReceive}, {"connect", p.SwConnect}, {"send", p.SwSend}, {"free", p.SwFree}, {"inspect", p.SwInspect},
 	}

@@ -409,6 +409,7 @@ const (
 	handoffProgSwMmap             = "sw_mmap"
 	handoffProgSwMprotect         = "sw_mprotect"
 	handoffProgSwOpen             = "sw_open"
+	handoffProgSwReadlink         = "sw_readlink"
 	handoffProgSwReceive          = "sw_receive"
 	handoffProgSwRename           = "sw_rename"
 	handoffProgSwRenamed          = "sw_renamed"
@@ -489,6 +490,7 @@ type handoffProgramSpecs struct {
 	SwMmap     *ebpf.ProgramSpec `ebpf:"sw_mmap"`
 	SwMprotect *ebpf.ProgramSpec `ebpf:"sw_mprotect"`
 	SwOpen     *ebpf.ProgramSpec `ebpf:"sw_open"`
+	SwReadlink *ebpf.ProgramSpec `ebpf:"sw_readlink"`
 	SwReceive  *ebpf.ProgramSpec `ebpf:"sw_receive"`
 	SwRename   *ebpf.ProgramSpec `ebpf:"sw_rename"`
 	SwRenamed  *ebpf.ProgramSpec `ebpf:"sw_renamed"`
@@ -698,6 +700,7 @@ type handoffPrograms struct {
 	SwMmap     *ebpf.Program `ebpf:"sw_mmap"`
 	SwMprotect *ebpf.Program `ebpf:"sw_mprotect"`
 	SwOpen     *ebpf.Program `ebpf:"sw_open"`
+	SwReadlink *ebpf.Program `ebpf:"sw_readlink"`
 	SwReceive  *ebpf.Program `ebpf:"sw_receive"`
 	SwRename   *ebpf.Program `ebpf:"sw_rename"`
 	SwRenamed  *ebpf.Program `ebpf:"sw_renamed"`
@@ -727,6 +730,7 @@ func (p *handoffPrograms) Close() error {
 		p.SwMmap,
 		p.SwMprotect,
 		p.SwOpen,
+		p.SwReadlink,
 		p.SwReceive,
 		p.SwRename,
 		p.SwRenamed,

@@ -213,11 +213,11 @@ func (s *search) isNews(file string, mode filemode.FileMode, name plumbing.Hash)
 }
 
 func (s *search) consider(file string, mode filemode.FileMode, name plumbing.Hash, before func() []*object.Tree) {
-	if !mode.IsFile() || mode == filemode.Symlink || !s.isNews(file, mode, name) {
+	if !mode.IsFile() || !s.isNews(file, mode, name) {
 		return
 	}
 	named := slices.ContainsFunc(catalogue.Candidates("/"+file), func(p kernel.Pattern) bool { return s.Named[p] })
-	if !named && mode != filemode.Executable {
+	if !named && mode != filemode.Executable && mode != filemode.Symlink {
 		return
 	}
 	b, err := s.read(name)
@@ -225,7 +225,9 @@ func (s *search) consider(file string, mode filemode.FileMode, name plumbing.Has
 		s.note(fmt.Errorf("%.100q: %w", file, err))
 		return
 	}
-	if b.Path = file; b.Content != nil {
+	if b.Path = file; mode == filemode.Symlink {
+		b.Digest, b.Content = fmt.Sprintf("sha256:%x", sha256.Sum256(append([]byte(LinkPrefix), b.Content...))), nil
+	} else if b.Content != nil {
 		for _, tree := range before() {
 			if e, err := tree.FindEntry(file); err == nil {
 				earlier, _ := s.read(e.Hash) // without it, every entry is new

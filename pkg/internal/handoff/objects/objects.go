@@ -19,6 +19,9 @@ import (
 // Command is the hidden command that runs Inside.
 const Command = "internal-objects"
 
+// LinkPrefix is hashed ahead of where a link leads, so that no file that a person has read can stand in for it.
+const LinkPrefix = "\x00symbolic link\x00"
+
 // Limits of one reading.
 const (
 	patience  = 2 * time.Minute
@@ -38,7 +41,7 @@ type Query struct {
 	Named map[kernel.Pattern]bool
 }
 
-// A Blob is a file that could run.
+// A Blob is a file that could run, or a link.
 type Blob struct {
 	Path   string // within the work tree
 	Digest string

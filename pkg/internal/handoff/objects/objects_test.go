@@ -53,6 +53,7 @@ func TestOnlyWhatATaskMadeRunnableIsFound(t *testing.T) {
 	const tool = "echo 4 >sub/tool; chmod +x sub/tool; "
 	for script, want := range map[string]string{
 		"echo 4 >sub/data; commit":                 "",
+		"ln -s /etc link; commit":                  "link",
 		"git gc -q":                                "",
 		tool + "commit":                            "sub/tool",
 		tool + "git add -A":                        "sub/tool",
