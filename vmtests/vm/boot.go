@@ -78,11 +78,12 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 	// Emulation is the default because it works everywhere, nested or not.
 	accel := []string{"-accel", "tcg", "-cpu", "qemu64"}
 	memory := "2048"
-	if opts.CountInstructions {
+	switch {
+	case opts.CountInstructions:
 		accel, memory = append(accel, "-icount", "shift=0,sleep=off"), "4096"
-	} else if os.Getenv("VMTEST_KVM") != "" {
+	case os.Getenv("VMTEST_KVM") != "":
 		accel = []string{"-accel", "kvm", "-cpu", "host"}
-	} else if opts.Large { // programs that are built on Bun need a later processor
+	case opts.Large: // programs that are built on Bun need a later processor
 		accel = []string{"-accel", "tcg", "-cpu", "max"}
 	}
 	if opts.Large {

@@ -152,7 +152,7 @@ var objectFile = regexp.MustCompile(`/objects/(?:([0-9a-f]{2})/([0-9a-f]{38,62})
 func (g *Guard) readRepository(record *state.Task, r repository) error {
 	folder, err := nofollow.Open(r.Folder + "/objects")
 	if err != nil {
-		return nil //nolint:nilerr // it is gone, and nothing can be checked out of it
+		return nil // it is gone, and nothing can be checked out of it
 	}
 	defer folder.Close()
 	q, like := objects.Query{Folder: r.Folder, Tips: r.Tips, Named: g.Catalogue.RunPatterns()}, kernel.Mark{}
