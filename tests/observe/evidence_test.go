@@ -102,5 +102,6 @@ func TestALogFromBeforeCheckpointsIsTakenUp(t *testing.T) {
 	n.Call(t, "log", "verify").Want(t, 0, "events 7 to 7", "will sign the last 1 event")
 	n.Start(t)
 	n.Call(t, "log", "export", "--task", "old", "--out", h.Folder(t)+"/b.zip").Want(t, 0, "did not have 1 policy revision")
-	n.Call(t, "log", "verify").Want(t, 0, "events 7 to 8", "signed by")
+	// The gap says that this log has come without its store.
+	n.Call(t, "log", "verify").Want(t, 0, "events 7 to 9", "1 gap", "signed by")
 }
