@@ -49,9 +49,10 @@ __noinline int on_readlink(__u64 dentry)
 SEC("lsm/inode_readlink")
 int BPF_PROG(sw_readlink, struct dentry *dentry)
 {
+	struct inode *inode = dentry->d_inode;
 	struct file_id id;
 
-	if (identify(dentry->d_inode, &id) && find_mark(&id))
+	if (inode && identify(inode, &id) && find_mark(&id))
 		on_readlink(address_of(dentry));
 	return 0;
 }
