@@ -149,14 +149,20 @@ func (l *Links) Guard(task uint32, link Link) (err error) {
 
 // Repair puts the programs first on a link, and reports whether they were not.
 func (l *Links) Repair(index int) (displaced bool, err error) {
-	for _, hook := range l.hooks {
-		if first, err := hook.isFirst(index); err != nil {
-			return displaced, err
-		} else if first {
-			continue
+	// What displaced one may have displaced the other just after it was looked at.
+	for range 2 {
+		for _, hook := range l.hooks {
+			if first, err := hook.isFirst(index); err != nil {
+				return displaced, err
+			} else if first {
+				continue
+			}
+			if displaced, err = true, hook.attach(index); err != nil {
+				return true, err
+			}
 		}
-		if displaced, err = true, hook.attach(index); err != nil {
-			return true, err
+		if !displaced {
+			break
 		}
 	}
 	return displaced, nil
