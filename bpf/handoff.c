@@ -88,7 +88,7 @@ int BPF_PROG(sw_open, struct file *file)
 	bool copying = !task && file->f_mode & FMODE_WRITE && is_copying();
 
 	if (task ? type == PIPE :
-		   !copying && !find_mark(&target.id) && !unsettled(target.id.device) && !followed_link() &&
+		   !copying && !(may_have_mark(&target.id) && find_mark(&target.id)) && !unsettled(target.id.device) && !followed_link() &&
 			   !(file->f_mode & FMODE_WRITE && is_vigilant()))
 		return 0;
 	complete_target(&target, file);

@@ -65,6 +65,44 @@ MAP(restored, HASH, __u32, __u64, 1 << 16, BPF_F_NO_PREALLOC);
 
 #define THE(map) ({ __u32 zero = 0; bpf_map_lookup_elem(&map, &zero); })
 
+// Spares most of the host's opens a lookup among the marks. A byte is set before any file that falls on it
+// gets one, and is never cleared. The map is not pinned, so each daemon's programs begin with a fresh one.
+#define SIEVE_SIZE (1 << 21)
+#define SIEVE_STRIDE 0x9e3779b1ULL
+
+struct sieve {
+	__u8 seen[SIEVE_SIZE];
+	__u64 whole; // the daemon has added the marks that are older than these programs
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct sieve);
+	__uint(max_entries, 1);
+	__uint(map_flags, BPF_F_MMAPABLE);
+} sieve SEC(".maps");
+
+static __always_inline __u64 sieve_place(const struct file_id *id)
+{
+	return (id->inode + id->device * SIEVE_STRIDE) % SIEVE_SIZE;
+}
+
+static __always_inline bool may_have_mark(const struct file_id *id)
+{
+	struct sieve *own = THE(sieve);
+
+	return !own || !own->whole || own->seen[sieve_place(id)];
+}
+
+static __always_inline void note_in_sieve(const struct file_id *id)
+{
+	struct sieve *own = THE(sieve);
+
+	if (own)
+		own->seen[sieve_place(id)] = 1;
+}
+
 // A mark as it is after a change. One that is gone is all zeros.
 struct entry {
 	struct file_id id;
@@ -174,6 +212,9 @@ __noinline int track(const struct file_id *wanted)
 		return 0;
 
 	struct file_id id = *wanted;
+
+	note_in_sieve(&id);
+
 	int error = bpf_map_update_elem(&marks, &id, &fresh, BPF_NOEXIST); // Linux 6.1 sets only these bits
 	const int full = -7; // E2BIG
 
@@ -232,6 +273,7 @@ __noinline __s64 set_mark(const struct file_id *wanted, const struct mark *like)
 	struct file_id id = *wanted;
 	struct mark *mark = exact_mark(&id);
 
+	note_in_sieve(&id); // an earlier daemon's programs may have just made the mark
 	if (!mark) {
 		track(&id);
 		mark = exact_mark(&id);

@@ -33,6 +33,7 @@ const (
 type Handoff struct {
 	objects handoffObjects
 	links   string
+	sieve   sieve
 	// Inherited says that the marks are those of an earlier daemon.
 	Inherited bool
 	// BestEffort says that the programs are not on LSM hooks, and that the kernel may skip them.
@@ -87,6 +88,9 @@ func (k *Kernel) openHandoff(types *btf.Cache, quota uint32, bestEffort bool) (*
 	}
 	if err == nil {
 		_, err = h.Inspect(0) // without the bpf LSM, its programs attach and never fire
+	}
+	if err == nil {
+		err = h.openSieve()
 	}
 	if err != nil {
 		return nil, errors.Join(err, h.Close())

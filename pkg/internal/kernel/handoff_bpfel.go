@@ -258,6 +258,12 @@ type handoffSeal struct {
 	_        [2]byte
 }
 
+type handoffSieve struct {
+	_     structs.HostLayout
+	Seen  [2097152]uint8
+	Whole uint64
+}
+
 type handoffSuspect struct {
 	_       structs.HostLayout
 	Kinds   uint64
@@ -378,6 +384,7 @@ const (
 	handoffMapSeals               = "seals"
 	handoffMapShells              = "shells"
 	handoffMapShelves             = "shelves"
+	handoffMapSieve               = "sieve"
 	handoffMapSummoned            = "summoned"
 	handoffMapSummonses           = "summonses"
 	handoffMapSuspects            = "suspects"
@@ -528,6 +535,7 @@ type handoffMapSpecs struct {
 	Seals        *ebpf.MapSpec `ebpf:"seals"`
 	Shells       *ebpf.MapSpec `ebpf:"shells"`
 	Shelves      *ebpf.MapSpec `ebpf:"shelves"`
+	Sieve        *ebpf.MapSpec `ebpf:"sieve"`
 	Summoned     *ebpf.MapSpec `ebpf:"summoned"`
 	Summonses    *ebpf.MapSpec `ebpf:"summonses"`
 	Suspects     *ebpf.MapSpec `ebpf:"suspects"`
@@ -604,6 +612,7 @@ type handoffMaps struct {
 	Seals        *ebpf.Map `ebpf:"seals"`
 	Shells       *ebpf.Map `ebpf:"shells"`
 	Shelves      *ebpf.Map `ebpf:"shelves"`
+	Sieve        *ebpf.Map `ebpf:"sieve"`
 	Summoned     *ebpf.Map `ebpf:"summoned"`
 	Summonses    *ebpf.Map `ebpf:"summonses"`
 	Suspects     *ebpf.Map `ebpf:"suspects"`
@@ -645,6 +654,7 @@ func (m *handoffMaps) Close() error {
 		m.Seals,
 		m.Shells,
 		m.Shelves,
+		m.Sieve,
 		m.Summoned,
 		m.Summonses,
 		m.Suspects,

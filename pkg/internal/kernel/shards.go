@@ -123,6 +123,9 @@ func (h *Handoff) Restore(marks []Mark) error {
 		full := h.shelve(plan, census.Marks+int64(len(marks)))
 		return errors.Join(full, h.withShards(func(maps []*ebpf.Map) error {
 			for _, m := range marks {
+				if err := h.sieve.note(m.ID); err != nil {
+					return err
+				}
 				added, err := restore(maps, m)
 				if err != nil {
 					return err
