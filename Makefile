@@ -119,7 +119,7 @@ build-race: build
 soak: build-race fuzz ## the long cases at full size, with the race detector in the daemon
 	$(call ROOT_TEST,SEAMWALL_SOAK=1 $(RACE)) -v -timeout 2h ./tests/soak
 	$(GO) run ./vmtests -full -timeout 2h ./tests/soak
-	$(call ROOT_TEST,SEAMWALL_SOAK=1 $(RACE)) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/credentials ./tests/runtimes
+	$(call ROOT_TEST,SEAMWALL_SOAK=1 $(RACE)) -timeout 2h ./pkg/internal/egress ./tests/egress ./tests/gateway ./tests/runtimes
 	$(GO) run ./vmtests -timeout 2h -earlier $(EARLIER) ./tests/egress ./pkg/internal/egress ./tests/commands
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff

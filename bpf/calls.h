@@ -3,6 +3,7 @@
 // process. The hooks in packets.h have the last word.
 #pragma once
 
+#include "gateway.h"
 #include "sockets.h"
 
 #define ECONNREFUSED 111
@@ -72,7 +73,7 @@ static __always_inline void set_peer(struct bpf_sock_addr *ctx, bool ip6, const 
 }
 
 // Sends DNS over TCP to the daemon, which can refuse one question in a stream. The
-// credential gateway's address has a resolver's verdict, and so goes there too.
+// gateway's addresses have a resolver's verdict, and so go there too.
 static __always_inline bool relay(struct bpf_sock_addr *ctx, bool ip6, struct flow *flow, struct task *task, struct peer *peer)
 {
 	__u32 family = !is_mapped(&peer->addr);
@@ -83,6 +84,10 @@ static __always_inline bool relay(struct bpf_sock_addr *ctx, bool ip6, struct fl
 	if (!listener) {
 		struct verdict verdict = { .reason = REASON_UNCHECKED };
 
+		if (audited(task) && is_host(peer)) { // nothing else may answer there
+			bpf_set_retval(-ECONNREFUSED);
+			return false;
+		}
 		return open_flow(flow, task, peer, &verdict, CURRENT_PROCESS);
 	}
 	__u16 port = listener->src_port;
@@ -132,7 +137,10 @@ static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, str
 		bpf_set_retval(-ECONNREFUSED);
 		return false;
 	}
-	if ((allows(verdict->reason) || audited(task)) && is_for_link(ctx, task, peer))
+	// The task has no other address for a host, so what is only audited goes through the gateway too.
+	if (is_host(peer) && !allows(verdict->reason) && audited(task))
+		verdict->reason = REASON_RESOLVER;
+	if ((allows(verdict->reason) || audited(task)) && is_for_link(ctx, task, peer) && !(is_host(peer) && verdict->reason == REASON_RESOLVER))
 		return leave_to_link(ctx, flow, task, peer, verdict);
 	if (verdict->reason == REASON_RESOLVER || verdict->checks) {
 		if (over_hello_quota(task))

@@ -3,6 +3,7 @@
 
 #define IN_CALLS false // which saves the stack that reading a process takes
 
+#include "gateway.h"
 #include "link/inbound.h"
 #include "link/outbound.h"
 
@@ -76,6 +77,28 @@ int sw_to_task(struct __sk_buff *skb)
 		return DROP;
 	read_frame(skb, &f);
 	return f.refusal ? PASS : let_in(skb, link, task, &f);
+}
+
+#define AF_INET 2
+
+// On the node's namespace. A host's address has the node's own ports, on which its
+// servers may listen for any address, so this picks the listener in the kernel's place.
+SEC("sk_lookup")
+int sw_to_gateway(struct bpf_sk_lookup *ctx)
+{
+	if (ctx->family != AF_INET || !in_host_range(ctx->local_ip4))
+		return SK_PASS;
+
+	__u64 place = LINK_GATEWAY;
+	struct bpf_sock *listener = bpf_map_lookup_elem(&listeners, &place);
+
+	if (!listener)
+		return SK_DROP;
+
+	long failed = bpf_sk_assign(ctx, listener, 0);
+
+	bpf_sk_release(listener);
+	return failed ? SK_DROP : SK_PASS;
 }
 
 // Never attached. The daemon runs it to count the bytes of idle flows, and to

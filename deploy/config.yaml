@@ -17,6 +17,9 @@
 #dnsGrace: 10m
 #markQuota: 1048576
 
+# The CA under which the gateway answers attached guests, whose images trust it. By default each task has its own.
+#ca: {certFile: /etc/seamwall/ca.pem, keyFile: /etc/seamwall/secrets/ca.key}
+
 # The oldest events go once the log is over either limit. By default it has no maxAge.
 #log:
 #  maxSize: 4GiB

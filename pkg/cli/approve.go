@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -12,6 +13,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 func approveCommand() *cli.Command {
@@ -44,7 +46,7 @@ func approve(f *fileCommand, r route, broken error) error {
 			return err
 		}
 	}
-	switch {
+	switch digest = cmp.Or(digest, policyDigest(r.file)); {
 	case len(links) > 0 && (r.file == "" || isFolder(r.file)): // the link was all that was meant
 		return nil
 	case broken != nil:
@@ -61,6 +63,17 @@ func approve(f *fileCommand, r route, broken error) error {
 		}
 	}
 	return err
+}
+
+// policyDigest returns "" unless a file is a policy that needs approval though no task wrote it.
+func policyDigest(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > policy.MaxFileSize {
+		return ""
+	}
+	if file, err := readPolicyFile(path, false); err == nil && file.needsApproval() {
+		return file.digest
+	}
+	return ""
 }
 
 func printFolder(folder *client.File) {

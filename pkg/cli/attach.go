@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
 	"os"
@@ -32,6 +33,8 @@ func attachCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "resolver", Usage: "the `ADDRESS` of a DNS server that it may ask", DefaultText: "the policy's, or the node's"},
 			&cli.StringSliceFlag{Name: "writable", Usage: "a host `DIR` that it can write, whose configs are noted as they are now"},
 			&cli.StringSliceFlag{Name: "label", Usage: "put `KEY=VALUE` on its events"},
+			&cli.StringSliceFlag{Name: "secret", Usage: "lend the secret in a file, or - for standard input, to one of the policy's credentials, as `NAME=FILE`"},
+			&cli.StringFlag{Name: "ca-out", Usage: "write the certificate that it must trust for its gateway to `FILE`"},
 			outputFlag(), stateDirFlag(),
 		},
 		Before: wantArgs(0, 0), Action: attach,
@@ -69,6 +72,14 @@ func attach(c *cli.Context) error {
 	if err != nil {
 		return answerOf(err)
 	}
+	if c.IsSet("ca-out") && task.CA == "" {
+		task.Warnings = append(task.Warnings, "its policy has no requests or credentials, so there is no CA to write")
+	} else if c.IsSet("ca-out") {
+		write := func(w io.Writer) error { _, err := io.WriteString(w, task.CA); return err }
+		if err := writeTo(c.String("ca-out"), "", 0o644, write); err != nil {
+			return fmt.Errorf("the task is attached, but its CA is not written: %w", err)
+		}
+	}
 	for _, warning := range task.Warnings {
 		fmt.Fprintln(os.Stderr, "seamwall: warning: "+text.Escape(warning))
 	}
@@ -84,6 +95,9 @@ func attach(c *cli.Context) error {
 	}
 	if len(task.Resolvers) > 0 {
 		fmt.Printf("  resolving with %s\n", listOf(task.Resolvers))
+	}
+	if task.CA != "" && !c.IsSet("ca-out") {
+		fmt.Println("  its programs must trust the CA of its gateway, which --ca-out writes")
 	}
 	for _, name := range slices.Sorted(maps.Keys(task.Variables)) {
 		fmt.Printf("%s=%s\n", name, text.ShellWord(task.Variables[name]))
@@ -150,7 +164,8 @@ func attachSpec(c *cli.Context) (spec client.AttachSpec, err error) {
 			return spec, fmt.Errorf("--label: %q is not KEY=VALUE", label)
 		}
 	}
-	return spec, nil
+	spec.Secrets, err = secretsFlag(c, "NAME=FILE", secretInFile)
+	return spec, err
 }
 
 // sourcePrefix reads 10.0.0.2/24, as `ip addr` prints it, as that one address.

@@ -152,5 +152,5 @@ func eventLine(e *event.Event) string {
 		what += describe.Aside(describe.Remedy(e))
 	}
 	return fmt.Sprintf("%s  %-12s  %-7s  %s  %s%s", e.Time.Local().Format(time.DateTime), task, e.Kind,
-		verdictColours[e.Verdict].paint(fmt.Sprintf("%-7s", e.Verdict)), what, describe.Aside(describe.Amount(e.Count, e.Bytes)))
+		verdictColours[e.Verdict].paint(fmt.Sprintf("%-7s", e.Verdict)), what, describe.Aside(describe.Answer(e))+describe.Aside(describe.Amount(e.Count, e.Bytes)))
 }

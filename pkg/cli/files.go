@@ -125,10 +125,15 @@ func printFile(file *client.File) {
 		fmt.Printf("%s: %s to the last version in which no task had left anything that runs\n", shown, green.paint("reverted"))
 	case file.Approved:
 		fmt.Printf("%s: %s as %s left it%s\n", shown, green.paint("approved"), writerOf(file), describe.Aside(cmp.Or(describe.Fault(file), file.Digest)))
+	case file.Vouched:
+		fmt.Printf("%s: %s as it is now\n", shown, green.paint("approved"))
 	case !file.Marked:
 		fmt.Printf("%s: not marked; no task is known to have written it\n", shown)
 	default:
 		printMarked(file)
+	}
+	if len(file.Remotes) > 0 {
+		fmt.Printf("  run --lend now lends your login for %s\n", describe.Remotes(file.Remotes))
 	}
 	if file.Saved != "" {
 		fmt.Printf("  the task's version is kept in %s\n", text.Escape(file.Saved))

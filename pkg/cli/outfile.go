@@ -22,7 +22,10 @@ func outFlag(what string) cli.Flag {
 // writeOut writes to --out or to standard output. In place of a terminal it makes
 // a new file with the usual name. A file appears whole, and is the caller's own.
 func writeOut(c *cli.Context, usual string, write func(io.Writer) error) error {
-	path := c.String("out")
+	return writeTo(c.String("out"), usual, 0o600, write)
+}
+
+func writeTo(path, usual string, mode os.FileMode, write func(io.Writer) error) error {
 	if path == "-" || path == "/dev/stdout" || path == "" && !term.IsTerminal(1) {
 		return writeBuffered(os.Stdout, write)
 	}
@@ -33,7 +36,7 @@ func writeOut(c *cli.Context, usual string, write func(io.Writer) error) error {
 	}
 	// A task may have left a link in its workspace, for root to write through.
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return usagef("%s is not a regular file (give --out the name of one)", text.ShellWord(path))
+		return usagef("%s is not a regular file (give the name of one)", text.ShellWord(path))
 	}
 	f, err := os.CreateTemp(filepath.Dir(path), ".seamwall-")
 	if failed := (*os.PathError)(nil); errors.As(err, &failed) {
@@ -42,6 +45,7 @@ func writeOut(c *cli.Context, usual string, write func(io.Writer) error) error {
 		return err
 	}
 	defer os.Remove(f.Name())
+	_ = f.Chmod(mode) // some file systems have no modes
 	uid, noUID := strconv.Atoi(os.Getenv("SUDO_UID"))
 	if gid, noGID := strconv.Atoi(os.Getenv("SUDO_GID")); noUID == nil && noGID == nil && os.Geteuid() == 0 {
 		_ = f.Chown(uid, gid) // some file systems have no owners

@@ -23,7 +23,7 @@ func policyFlag(c *cli.Context) (file *policyFile, p *policy.Policy, name string
 	if file, err = readPolicyFile(name, false); err != nil {
 		return nil, nil, "", err
 	}
-	if p, err = file.pick(""); err == nil && file.info != nil {
+	if p, err = file.pick(""); err == nil && file.info != nil && p.Spec.NamesSecret() {
 		err = policydir.VetOwner(name, file.info, p)
 	}
 	if err == nil {
@@ -53,14 +53,22 @@ func refuseTaskWritten(c *cli.Context, in instance, file *policyFile) error {
 		return nil
 	}
 	route, _ := routeTo(file.name) // a task's link could lead to a looser policy of the host's
-	for _, path := range append(route.links(), file.realPath) {
+	paths := append(route.links(), file.realPath)
+	for _, c := range file.policies[0].Spec.Credentials { // and its CA says who may pass for an upstream
+		if route, err := routeTo(c.CA.File); c.IsLent() && c.CA.File != "" && err == nil {
+			paths = append(append(paths, route.links()...), route.file)
+		}
+	}
+	for _, path := range paths {
 		digest := map[string]string{file.realPath: file.digest}[path]
 		mark, err := in.FileAsRead(c.Context, path, digest)
 		if err != nil {
 			return fmt.Errorf("check who wrote %s: %w", path, err)
 		}
 		if mark.Marked {
-			return fmt.Errorf("%s wrote the policy file (read it, then: %s approve %s)", writerOf(mark), describe.Command(), text.ShellWord(path))
+			return fmt.Errorf("%s wrote the policy file, or one that it names (read it, then: %s approve %s)", writerOf(mark), describe.Command(), text.ShellWord(path))
+		} else if err := file.refuseUnapproved(mark); digest != "" && err != nil {
+			return err
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/source/run"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/lend"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -29,6 +30,8 @@ func runCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "ro", Usage: "let the command read `PATH`, though it would be hidden or writable"},
 			&cli.StringSliceFlag{Name: "env", Usage: "set `NAME=VALUE`, or pass on a NAME that would be hidden"},
 			&cli.StringFlag{Name: "agent", Usage: "allow the hosts of `AGENT`, claude or codex, and give it a lasting folder; it is the default COMMAND"},
+			&cli.StringSliceFlag{Name: "secret", Usage: "lend the secret in a variable to one of the policy's credentials, as `NAME=VARIABLE`"},
+			&cli.StringSliceFlag{Name: "lend", Usage: "lend your `LOGIN`, git or github, for the project's own remotes"},
 			&cli.BoolFlag{Name: "ssh-agent", Usage: "let the command use your SSH agent and read your known_hosts", DisableDefaultText: true},
 			&cli.StringFlag{Name: "notify", Usage: "show refusals in `PLACE` rather than over the command's screen: tmux, desktop, or a file or terminal"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "print no refusals and no summary", DisableDefaultText: true},
@@ -65,6 +68,15 @@ func runTask(c *cli.Context) (int, error) {
 		return 0, errors.New("--workspace, --rw and --ro need a sandbox, and --isolation none has none")
 	}
 	var err error
+	if opts.Secrets, err = secretsFlag(c, "NAME=VARIABLE", run.SecretIn); err != nil {
+		return 0, err
+	}
+	logins := listed(c, "lend")
+	for _, login := range logins {
+		if login != lend.Git && login != lend.GitHub {
+			return 0, fmt.Errorf("unknown --lend %.40q (valid: git, github)", login)
+		}
+	}
 	if c.IsSet("agent") {
 		if opts.Agent, err = run.FindAgent(c.String("agent")); err != nil {
 			return 0, err
@@ -111,8 +123,15 @@ func runTask(c *cli.Context) (int, error) {
 			return 0, err
 		}
 	}
-	if override != nil { // then it is a policy of its own, and follows no file
+	if override != nil {
 		override(&effective.Spec)
+	}
+	if len(logins) > 0 {
+		if err := plan.Borrow(c.Context, in.Client, logins, &effective.Spec); err != nil {
+			return 0, fmt.Errorf("--lend: %w", err)
+		}
+	}
+	if override != nil || len(logins) > 0 { // then it is a policy of its own, and follows no file
 		spec.Policy, spec.PolicyName = effective, ""
 	}
 	return plan.Run(c.Context, in.Client, spec, &effective.Spec)

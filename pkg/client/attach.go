@@ -26,6 +26,9 @@ type AttachSpec struct {
 	// Writable lists the host's folders that it can write, as for TaskSpec.
 	Writable  []string   `json:"writable,omitempty"`
 	Container *Container `json:"container,omitempty"`
+	// Secrets and Roots are as for TaskSpec. A live task keeps those that are not given again.
+	Secrets map[string]string `json:"secrets,omitempty"`
+	Roots   string            `json:"roots,omitempty"`
 }
 
 // Container is what a runtime knows of the container that an AttachSpec's PID is to start.
@@ -38,13 +41,13 @@ type Container struct {
 	Capabilities []string `json:"capabilities,omitempty"`
 	// NewNetwork says that its network namespace was made for it alone.
 	NewNetwork bool `json:"newNetwork,omitempty"`
-	// Gateway is what its variables for credentials were made from, before it had a task.
+	// Gateway is what its tokens and its CA were made from, before it had a task.
 	Gateway *Gateway `json:"gateway,omitempty"`
 }
 
-// Gateway is how a task uses the credential gateway.
+// Gateway is how a task uses the gateway.
 type Gateway struct {
-	Seed     string `json:"seed"`               // of its tokens: at least 26 random characters
+	Seed     string `json:"seed"`               // of its tokens and its CA: at least 26 random characters
 	OverLink bool   `json:"overLink,omitempty"` // its sockets are not the node's kernel's
 }
 

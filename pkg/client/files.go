@@ -18,6 +18,10 @@ type File struct {
 	Marked   bool   `json:"marked"`
 	Approved bool   `json:"approved"`           // its mark was cleared, and no task has written it since
 	Reverted bool   `json:"reverted,omitempty"` // by this call
+	// Vouched says that this very content has been approved by its name, marked or not. Only Approve and FileAsRead set it.
+	Vouched bool `json:"vouched,omitempty"`
+	// Remotes are the URLs in a repository's config that this approval has accepted as the host's.
+	Remotes []string `json:"remotes,omitempty"`
 	// Digest is the SHA-256 of the content, if a task has written the file.
 	Digest  string                     `json:"digest,omitempty"`
 	Task    *event.Task                `json:"task,omitempty"` // the last that wrote it
@@ -111,6 +115,17 @@ func (c *Client) ApproveAll(ctx context.Context, path string) (*File, error) {
 // Revert takes a task's command entries out of a config, and returns them as the File's Entries.
 func (c *Client) Revert(ctx context.Context, path string) (*File, error) {
 	return call[File](ctx, c, http.MethodPost, "reversions?"+url.Values{"path": {path}}.Encode(), nil)
+}
+
+// Remotes are the URLs of a repository's.
+type Remotes struct {
+	Given  []string `json:"given"`            // as the host last gave them
+	Others []string `json:"others,omitempty"` // that its config has now, and that a task may have put there
+}
+
+// Remotes takes the path of a repository's config. Approving that file makes all that it has the host's.
+func (c *Client) Remotes(ctx context.Context, config string) (*Remotes, error) {
+	return call[Remotes](ctx, c, http.MethodGet, "remotes?"+url.Values{"path": {config}}.Encode(), nil)
 }
 
 // Review lists marked files.

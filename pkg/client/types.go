@@ -70,6 +70,10 @@ type TaskSpec struct {
 	Writable []string `json:"writable,omitempty"`
 	// Confined says that it can write nothing else that the host would run.
 	Confined bool `json:"confined,omitempty"`
+	// Secrets are lent to the policy's credentials that name none, by their names. Nothing returns or stores them.
+	Secrets map[string]string `json:"secrets,omitempty"`
+	// Roots are certificates in PEM that its programs trust beside the system's. The gateway then does too, but not for root's secrets.
+	Roots string `json:"roots,omitempty"`
 }
 
 // A Task is one sandboxed workload.
@@ -100,6 +104,8 @@ type Task struct {
 	Seq uint64 `json:"seq"`
 	// Variables are its credentials' base URLs and tokens. Only the call that starts or attaches it returns them.
 	Variables map[string]string `json:"variables,omitempty"`
+	// CA is the certificate, in PEM, under which the gateway answers it. That is returned as Variables are.
+	CA string `json:"ca,omitempty"`
 }
 
 // What stands in for a mode that the kernel cannot provide.

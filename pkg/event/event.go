@@ -23,7 +23,7 @@ type Event struct {
 	Verdict Verdict `json:"verdict,omitempty"`
 	Reason  Reason  `json:"reason,omitempty"`
 	// Count is how many occurrences the event stands for. It is 0 when the
-	// event only adds bytes to flows that an earlier one counted.
+	// event only adds bytes, or a request's status, to what an earlier one counted.
 	Count uint64 `json:"count"`
 
 	Task        *Task        `json:"task,omitempty"`
@@ -72,9 +72,12 @@ type File struct {
 	Digest string `json:"digest,omitempty"`
 }
 
-// Request is what a task asked of the credential gateway, without its query or body.
+// MaxPath is the length to which a Request's path is cut.
+const MaxPath = 256
+
+// Request is what a task asked of the gateway, without its query or body.
 type Request struct {
-	Credential string `json:"credential,omitempty"`
+	Credential string `json:"credential,omitempty"` // whose token it bore
 	Method     string `json:"method,omitempty"`
 	Path       string `json:"path,omitempty"`
 	Status     int    `json:"status,omitempty"` // that the task was given, if any
@@ -118,7 +121,7 @@ const (
 	KindLost    Kind = "lost"    // a count of events whose details were not kept
 
 	KindCheckpoint Kind = "checkpoint" // a signature on the log so far
-	KindRequest    Kind = "request"    // a task used the credential gateway
+	KindRequest    Kind = "request"    // a task sent a request through the gateway
 )
 
 // Kinds lists every kind that this release writes.

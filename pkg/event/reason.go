@@ -90,7 +90,7 @@ const (
 	ReasonProbed        Reason = "probed"
 )
 
-// Reasons of the credential gateway.
+// Reasons of the gateway.
 const (
 	ReasonCredential        Reason = "credential"
 	ReasonUpstreamFailed    Reason = "upstream-failed"
@@ -99,6 +99,10 @@ const (
 	ReasonBadRequest        Reason = "bad-request"
 	ReasonNoSecret          Reason = "no-secret"
 	ReasonGatewayOnly       Reason = "gateway-only"
+	ReasonRequestRule       Reason = "request-rule"
+	ReasonRefNotAllowed     Reason = "ref-not-allowed"
+	ReasonOtherProject      Reason = "other-project"
+	ReasonUntrusted         Reason = "ca-not-trusted"
 )
 
 var meanings = map[Reason]string{
@@ -165,10 +169,14 @@ var meanings = map[Reason]string{
 	ReasonCredential:        "the credential allows the request",
 	ReasonUpstreamFailed:    "the request was allowed, but its answer did not come whole",
 	ReasonWrongKey:          "the request does not bear the task's own token alone",
-	ReasonRequestNotAllowed: "the credential does not allow that method and path",
+	ReasonRequestNotAllowed: "no rule allows that method and path",
 	ReasonBadRequest:        "the request is malformed, or could be read in two ways",
-	ReasonNoSecret:          "the daemon cannot use the credential's files",
-	ReasonGatewayOnly:       "a credential's upstream is reached only through its base URL",
+	ReasonNoSecret:          "the daemon does not have the credential's secret, or cannot use its files",
+	ReasonGatewayOnly:       "a host with requests or a credential is reached only by its name, on the ports that are given for it",
+	ReasonRequestRule:       "a rule allows the request",
+	ReasonRefNotAllowed:     "the credential does not allow that push",
+	ReasonOtherProject:      "the credential does not allow that GraphQL request",
+	ReasonUntrusted:         "the program broke off TLS with the gateway, and may not trust the task's CA",
 	ReasonMarksLost:         "some marks are not in the kernel, or not in the store",
 }
 

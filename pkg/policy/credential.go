@@ -26,12 +26,21 @@ type Credential struct {
 	Header   string    `json:"header,omitempty"`
 	Prefix   string    `json:"prefix,omitempty"`
 	Username string    `json:"username,omitempty"`
-	Secret   FileRef   `json:"secret"`
-	CA       FileRef   `json:"ca,omitzero"` // in place of the node's roots
+	Secret   FileRef   `json:"secret,omitzero"`   // without one, whoever starts the task lends it
+	CA       FileRef   `json:"ca,omitzero"`       // in place of the node's roots
+	Private  bool      `json:"private,omitempty"` // the upstream's name may resolve to a private address
 	Env      Variables `json:"env"`
 	// Allow lists requests as "METHOD /path". Empty allows nothing.
-	Allow []string `json:"allow,omitempty"`
+	Allow  []string `json:"allow,omitempty"`
+	Git    *Git     `json:"git,omitempty"`
+	GitHub *GitHub  `json:"github,omitempty"`
 }
+
+// IsLent reports whether the secret is the caller's, and not in a file of root's.
+func (c *Credential) IsLent() bool { return c.Secret.File == "" }
+
+// IsForGit reports whether git is to be given the task's token as a password.
+func (c *Credential) IsForGit() bool { return c.Username != "" || c.Git != nil }
 
 // A FileRef names a file of the daemon's.
 type FileRef struct {
@@ -40,7 +49,7 @@ type FileRef struct {
 
 // Variables names those in which a task gets a credential's base URL and token.
 type Variables struct {
-	URL   string `json:"url"`
+	URL   string `json:"url,omitempty"`
 	Token string `json:"token"`
 }
 
@@ -63,13 +72,12 @@ func (c *Credential) Path() string {
 	return ""
 }
 
-// entry keeps a task from the upstream. A name's other ports, such as SSH, take other people's keys too.
 func (c *Credential) entry(index int) *Entry {
-	e := &Entry{Deny: true, Upstream: true, To: c.Destination(), Ports: []PortRange{anyPort}, Protocol: AnyProtocol, rule: int32(index)}
-	if e.To.Name == "" {
-		e.Ports = []PortRange{e.To.Ports}
+	to := c.Destination()
+	e := &Entry{Upstream: true, To: Destination{Name: to.Name, Prefix: to.Prefix}, Ports: []PortRange{to.Ports}, Protocol: TCP, Verify: VerifyTLS, Private: c.Private, rule: int32(index)}
+	if to.Name == "" {
+		e.Deny, e.Protocol, e.Verify = true, AnyProtocol, ""
 	}
-	e.To.Ports = PortRange{}
 	return e
 }
 
@@ -85,7 +93,7 @@ func (d *decoder) credentials(n *yaml.Node) (list []Credential) {
 		}
 		c, ok := d.credential(item)
 		for _, name := range []string{"the name " + c.Name, "the variable " + c.Env.URL, "the variable " + c.Env.Token} {
-			if ok && taken[name] {
+			if ok && taken[name] && name != "the variable " {
 				d.Failf(item, "%s is used twice among the credentials (give each its own)", name)
 			}
 			taken[name] = true
@@ -114,12 +122,17 @@ func (d *decoder) credential(n *yaml.Node) (c Credential, ok bool) {
 			variable := matching(variableName, "cannot name a variable (write its name alone, like API_KEY)")
 			d.Fields(n, yamlfile.Fields{"url": yamlfile.Into(d, &c.Env.URL, variable), "token": yamlfile.Into(d, &c.Env.Token, variable)})
 		},
-		"allow": func(n *yaml.Node) { c.Allow, rules = d.requestRules(n), n },
-	})
+		"allow":   func(n *yaml.Node) { c.Allow, rules = append(c.Allow, d.requestRules(n)...), n },
+		"private": yamlfile.Into(d, &c.Private, yamlfile.ParseBool),
+		"git":     func(n *yaml.Node) { c.Git = d.git(n) },
+		"github":  func(n *yaml.Node) { c.GitHub = d.gitHub(n) },
+	}, "git", "github")
 	switch outside := slices.IndexFunc(c.Allow, func(rule string) bool { return !mayBeBelow(rule, c.Path()) }); {
 	case len(d.Errors) > before:
-	case c.Name == "" || c.Upstream == "" || c.Secret.File == "" || c.Env.URL == "" || c.Env.Token == "":
-		d.Failf(n, "a credential needs name, upstream, secret: {file: PATH} and env: {url: VARIABLE, token: VARIABLE}")
+	case c.Name == "" || c.Upstream == "" || c.Env.Token == "":
+		d.Failf(n, "a credential needs name, upstream and env: {token: VARIABLE}")
+	case c.Env.URL == "" && c.Destination().Name == "":
+		d.Failf(n, "an upstream that is an address is reached only through a base URL (add env.url)")
 	case c.Username != "" && (c.Prefix != "" || cmp.Or(c.Header, "authorization") != "authorization"):
 		d.Failf(n, `"username" means Basic authentication, which has its own header and prefix (remove those)`)
 	case outside >= 0:
@@ -211,23 +224,4 @@ func parseHeader(s string) (string, error) {
 		return "", errors.New(`expected the name of a header that can carry a secret, like x-api-key (a word such as Bearer goes in "prefix")`)
 	}
 	return name, nil
-}
-
-// lintUpstreams warns of a network in which a task could reach an upstream without giving its name.
-func (d *decoder) lintUpstreams(n *yaml.Node, spec *Spec) {
-	upstreams := make([]Destination, len(spec.Credentials))
-	for i := range upstreams {
-		upstreams[i] = spec.Credentials[i].Destination()
-	}
-	for i, rule := range spec.Egress.Allow {
-		for _, e := range rule.entries(i, false) {
-			if network := e.To.Prefix; !network.IsValid() || network.IsSingleIP() || network.Bits() >= 7 && IsPrivate(network.Addr()) {
-				continue
-			}
-			if at := slices.IndexFunc(upstreams, func(to Destination) bool { return to.Name != "" && e.covers(to.Ports.First, TCP) }); at >= 0 {
-				d.Warnf(n, "if %s has an address in %s, a task can reach it with any key (an address rule checks no name)", upstreams[at].Name, e.To.Prefix)
-				return
-			}
-		}
-	}
 }

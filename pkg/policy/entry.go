@@ -17,10 +17,12 @@ type Entry struct {
 	Deny     bool
 	Private  bool
 	Proxy    bool // it is one of egress.proxies
-	Upstream bool // it denies a credential's upstream
+	Upstream bool // it is a credential's upstream; one that is an address is denied
 
 	// A node can have millions of entries, so these are narrow.
+	preset      bool
 	rule, depth int32
+	requests    *[]string
 }
 
 func (r *Rule) entries(index int, deny bool) []*Entry {
@@ -39,6 +41,10 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 	entries := make([]*Entry, len(destinations))
 	for i, to := range destinations {
 		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: int32(index), depth: int32(r.Depth)}
+		entries[i].preset = i < len(destinations)-len(r.To)
+		if r.Requests != nil {
+			entries[i].requests = &r.Requests
+		}
 		if to.Ports != (PortRange{}) {
 			entries[i].Ports = []PortRange{to.Ports}
 		}
@@ -60,6 +66,15 @@ func (e *Entry) String() string {
 }
 
 func (e *Entry) isWildcard() bool { return strings.HasPrefix(e.To.Name, "*") }
+
+// isExact reports whether the entry allows a name that its policy spells out.
+func (e *Entry) isExact() bool { return !e.Deny && !e.Proxy && !e.preset && !e.isWildcard() }
+
+// HasRequests reports whether its rule lists them.
+func (e *Entry) HasRequests() bool { return e.requests != nil }
+
+// isServed reports whether the gateway judges the requests to the entry's name.
+func (e *Entry) isServed() bool { return e.HasRequests() || e.Upstream && !e.Deny }
 
 func (e *Entry) covers(port uint16, protocol Protocol) bool {
 	return (e.Protocol == AnyProtocol || e.Protocol == protocol) &&

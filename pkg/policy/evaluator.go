@@ -16,6 +16,7 @@ type Evaluator struct {
 	prefixes  map[netip.Prefix][]*Entry
 	lengths   []int // of the prefixes, without repeats
 	resolvers []netip.Addr
+	hasHosts  bool
 
 	callers       map[netip.Prefix]bool // nil for anyone
 	callerLengths []int
@@ -31,10 +32,7 @@ func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
 	if len(p.Spec.Egress.Resolvers) == 0 {
 		p.Spec.Egress.Resolvers = slices.Clone(resolvers)
 	}
-	ev := newEvaluator(&p.Spec.Egress)
-	for i, c := range p.Spec.Credentials {
-		ev.add(c.entry(i))
-	}
+	ev := newEvaluator(&p.Spec.Egress, p.Spec.Credentials...)
 	if p.Spec.Ingress.From != nil {
 		ev.callers = map[netip.Prefix]bool{}
 	}
@@ -46,7 +44,7 @@ func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
 	return ev, nil
 }
 
-func newEvaluator(e *Egress) *Evaluator {
+func newEvaluator(e *Egress, credentials ...Credential) *Evaluator {
 	ev := &Evaluator{names: map[string][]*Entry{}, prefixes: map[netip.Prefix][]*Entry{}, resolvers: e.Resolvers}
 	for i, rule := range e.Deny {
 		ev.add(rule.entries(i, true)...)
@@ -57,13 +55,16 @@ func newEvaluator(e *Egress) *Evaluator {
 	for i, proxy := range e.Proxies {
 		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: int32(i)})
 	}
+	for i, c := range credentials {
+		ev.add(c.entry(i))
+	}
 	return ev
 }
 
 func (ev *Evaluator) add(entries ...*Entry) {
 	for _, entry := range entries {
 		if name := entry.To.Name; name != "" {
-			ev.names[name] = append(ev.names[name], entry)
+			ev.names[name], ev.hasHosts = append(ev.names[name], entry), ev.hasHosts || entry.isServed()
 			continue
 		}
 		prefix := entry.To.Prefix
@@ -93,6 +94,8 @@ type Decision struct {
 	Entry     *Entry // the entry that decided, if one did
 	// With Proxy set, the flow is to a proxy, and each thing that it asks for is judged.
 	Proxy bool
+	// With Gateway set, the name is a Host. No flow of the task's own reaches it.
+	Gateway bool
 }
 
 // Check judges a flow.
@@ -136,11 +139,14 @@ func (ev *Evaluator) CheckPrefix(prefix netip.Prefix, port uint16, protocol Prot
 // CheckName is the second half of Check: the verdict of the rules for a name,
 // at a private or a public address.
 func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol Protocol) Decision {
+	if _, is := ev.Host(name); is {
+		return Decision{Reason: event.ReasonDenyRule, Gateway: true}
+	}
 	refusal := Decision{Reason: event.ReasonNotAllowed}
 	var checked, plain, proxy Decision
 	for _, e := range ev.ForName(name) {
 		switch verify := e.verifyOn(port, protocol); {
-		case !e.covers(port, protocol):
+		case !e.covers(port, protocol), e.isServed(): // a rule for the name itself covers that wildcard's ports
 		case e.Deny:
 			return Decision{Reason: event.ReasonDenyRule, Entry: e}
 		case e.Proxy:
@@ -198,6 +204,9 @@ func (ev *Evaluator) CheckQuestion(name string) Decision {
 		} else if !d.Allowed {
 			d = Decision{Reason: event.ReasonDenyRule, Entry: entries[hider]}
 		}
+	}
+	if d.Allowed {
+		_, d.Gateway = ev.Host(name)
 	}
 	return d
 }

@@ -7,6 +7,7 @@ const (
 	MaxFileSize     = yamlfile.MaxSize
 	MaxDestinations = 50_000
 	MaxSockets      = 64
+	MaxHosts        = 250 // that have request rules or a credential
 
 	maxPortsPerRule = 256
 	maxResolvers    = 16

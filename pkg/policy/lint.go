@@ -77,3 +77,19 @@ func (e *Entry) hides(allow *Entry) bool {
 	}
 	return true
 }
+
+// checkHosts holds a policy to its limit of them, and warns of a network in which a task could find one.
+func (d *decoder) checkHosts(n *yaml.Node, spec *Spec) {
+	hosts := newEvaluator(&spec.Egress, spec.Credentials...).Hosts()
+	if len(hosts) > MaxHosts {
+		d.Failf(n, "the policy is over the limit of %d names with requests or a credential (a wildcard counts as one)", MaxHosts)
+	}
+	for _, rule := range spec.Egress.Allow {
+		for _, to := range rule.To {
+			if network := to.Prefix; len(hosts) > 0 && network.IsValid() && !network.IsSingleIP() && (network.Bits() < 7 || !IsPrivate(network.Addr())) {
+				d.Warnf(n, "if %s has an address in %s that its lookups do not show, a task can send it anything, with any key (an address rule checks no name)", hosts[0].Key, network)
+				return
+			}
+		}
+	}
+}

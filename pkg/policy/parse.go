@@ -90,7 +90,6 @@ func nameFromFile(file string) string {
 
 func (d *decoder) policy(n *yaml.Node) *Policy {
 	p := New(nameFromFile(d.File))
-	var credentials *yaml.Node
 	d.Fields(n, yamlfile.Fields{
 		"apiVersion": yamlfile.Into(d, &p.APIVersion, yamlfile.OneOf("apiVersion", APIVersion)),
 		"kind":       yamlfile.Into(d, &p.Kind, yamlfile.OneOf("kind", Kind)),
@@ -111,12 +110,12 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"selector":    func(n *yaml.Node) { p.Spec.Selector = d.selector(n) },
 				"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
 				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
-				"credentials": func(n *yaml.Node) { p.Spec.Credentials, credentials = d.credentials(n), n },
+				"credentials": func(n *yaml.Node) { p.Spec.Credentials = d.credentials(n) },
 			})
 		},
 	})
-	if credentials != nil && len(d.Errors) == 0 {
-		d.lintUpstreams(credentials, &p.Spec)
+	if p.Spec.UsesGateway() && len(d.Errors) == 0 {
+		d.checkHosts(n, &p.Spec)
 	}
 	return p
 }
@@ -147,7 +146,7 @@ func (d *decoder) rules(n *yaml.Node, deny bool) (rules []Rule, nodes []*yaml.No
 		if rule.Preset == "" && len(rule.To) == 0 {
 			continue
 		}
-		if key := fmt.Sprint(rule); !seen[key] {
+		if key := fmt.Sprint(rule, rule.Requests == nil); !seen[key] {
 			seen[key] = true
 			rules, nodes = append(rules, rule), append(nodes, item)
 		}
@@ -176,16 +175,25 @@ func (d *decoder) rule(n *yaml.Node, deny bool) Rule {
 		"private":  yamlfile.Into(d, &r.Private, yamlfile.ParseBool),
 		"verify":   yamlfile.Into(d, &r.Verify, yamlfile.OneOf("way to verify", VerifyTLS, VerifyHTTP, VerifyNone)),
 		"depth":    yamlfile.Into(d, &r.Depth, parseDepth),
-	})
+		"requests": func(n *yaml.Node) { r.Requests = d.requestRules(n) },
+	}, "requests")
 	if len(d.Errors) > before {
 		return r
 	}
 	checked := r.Verify == VerifyTLS || r.Verify == VerifyHTTP
 	switch {
-	case r.Preset == "" && len(r.To) == 0 && (deny || len(r.Ports) > 0 || r.Protocol != ""):
+	case r.Preset == "" && len(r.To) == 0 && (deny || len(r.Ports) > 0 || r.Protocol != "" || r.Requests != nil):
 		d.Failf(n, `the rule has no destination (add "to", or join it to the rule above by removing its dash)`)
 	case deny && (r.Private || r.Verify != ""):
 		d.Failf(n, `"private" and "verify" mean nothing in a deny rule (remove them)`)
+	case deny && r.Requests != nil:
+		d.Failf(n, `a deny rule takes no "requests" (list those that are allowed, in an allow rule)`)
+	case r.Requests != nil && (r.Verify == VerifyNone || cmp.Or(r.Protocol, TCP) != TCP):
+		d.Failf(n, `"requests" are judged in HTTP or HTTPS over TCP (remove "verify" and "protocol")`)
+	case r.Requests != nil && slices.ContainsFunc(r.To, func(to Destination) bool { return to.Name == "" }):
+		d.Failf(n, `"requests" need a name, and the rule lists an address (give the host's name)`)
+	case r.Requests != nil && len(r.Requests) == 0:
+		d.Warnf(n, `the rule allows no request (add some, like requests: ["GET /*"], or learn them in audit mode)`)
 	case checked && r.Protocol != "" && r.Protocol != TCP:
 		d.Failf(n, "verify: %s needs protocol: tcp (put UDP in a rule of its own)", r.Verify)
 	case checked && slices.ContainsFunc(r.To, func(to Destination) bool { return to.Name == "" }):

@@ -42,7 +42,7 @@ type Spec struct {
 	// Selector and Priority choose a pod's policy in Kubernetes, and change nothing elsewhere.
 	Selector *Selector `json:"selector,omitempty"`
 	Priority int32     `json:"priority,omitempty"`
-	// Credentials are enforced in every mode. Only root's policies may have any.
+	// Credentials are enforced in every mode. Only root's policies may name a secret's file.
 	Credentials []Credential `json:"credentials,omitempty"`
 }
 
@@ -85,6 +85,8 @@ type Rule struct {
 	Private  bool          `json:"private,omitempty"`
 	Verify   Verify        `json:"verify,omitempty"`
 	Depth    int           `json:"depth,omitempty"` // labels that a wildcard may stand for; 0 is any
+	// Requests, unless it is nil, lists all that may be asked of the names, each as "METHOD /path".
+	Requests []string `json:"requests,omitzero"`
 }
 
 // Protocol is a transport protocol.

@@ -1,14 +1,12 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
-	"net/url"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/unicode/norm"
@@ -16,123 +14,120 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
 )
 
-var (
-	escapeOrOdd  = regexp.MustCompile(`%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~!$&'()*+,;=:@/-]`)
-	unreserved   = regexp.MustCompile(`^[A-Za-z0-9._~-]$`)
-	doubleEscape = regexp.MustCompile(`(?i)%(25|2e|2f|5c|3b|00|u[0-9a-f]{4})`)
-	slashes      = regexp.MustCompile(`//+`)
-)
+// WebSocket stands in a rule, and in a Request, for a GET that asks to become one.
+const WebSocket = "WEBSOCKET"
 
-// separators end a segment for one server or another, even when they come escaped.
-const separators = `/\;?#`
-
-// NormalPath returns a request's path as it is judged and sent: escaped only where it must be, in
-// upper case, and with no empty segment but the last. It refuses one that could climb out of a folder
-// on any server. The error is a phrase that follows "the path".
-func NormalPath(escaped string) (string, error) {
-	decoded, err := url.PathUnescape(escaped)
-	switch folded := norm.NFKC.String(decoded); {
-	case err != nil:
-		return "", errors.New("has a % that begins no escape")
-	case !strings.HasPrefix(escaped, "/"):
-		return "", errors.New("does not begin with a slash")
-	case !utf8.ValidString(decoded) || strings.ContainsFunc(decoded, unicode.IsControl):
-		return "", errors.New("has a control character, or is not UTF-8")
-	case doubleEscape.MatchString(folded):
-		return "", errors.New("is escaped twice")
-	case slices.ContainsFunc(strings.FieldsFunc(folded, func(c rune) bool { return strings.ContainsRune(separators, c) }), isDotted):
-		return "", errors.New("has a . or .. segment")
-	}
-	return escapeOrOdd.ReplaceAllStringFunc(slashes.ReplaceAllString(escaped, "/"), func(part string) string {
-		if part[0] != '%' {
-			return url.PathEscape(part)
-		} else if plain := unescape(part); unreserved.MatchString(plain) {
-			return plain
-		}
-		return strings.ToUpper(part)
-	}), nil
+// A Request is what rules are matched against.
+type Request struct {
+	Method string
+	Path   string // as NormalPath returns it
+	// Loose lets a last /* stand for escaped slashes too, as it does below a base URL.
+	Loose bool
 }
 
-// isDotted also takes what Windows reads as dots alone.
-func isDotted(segment string) bool {
-	segment = strings.TrimRight(segment, " ")
-	return segment == "." || segment == ".."
-}
-
-func unescape(s string) string {
-	plain, _ := url.PathUnescape(s) // NormalPath has tried it
-	return plain
-}
-
-// Allows reports whether a request may be forwarded. The path is one that NormalPath has returned.
-func (c *Credential) Allows(method, path string) bool {
-	if base := c.Path(); path != base && !strings.HasPrefix(path, base+"/") {
-		return false
-	}
-	return slices.ContainsFunc(c.Allow, func(rule string) bool {
+// Matches reports whether one of some rules allows the request.
+func (r Request) Matches(rules []string) bool {
+	given := strings.Split(r.Path, "/")
+	return slices.ContainsFunc(rules, func(rule string) bool {
 		methods, pattern, _ := strings.Cut(rule, " ")
 		return slices.ContainsFunc(strings.Split(methods, ","), func(listed string) bool {
-			return listed == method || listed == "GET" && method == "HEAD" || listed == "*" && slices.Contains(usualMethods, method)
-		}) && matchPath(pattern, path)
+			return listed == r.Method || listed == "GET" && r.Method == http.MethodHead || listed == "*" && slices.Contains(usualMethods, r.Method)
+		}) && matchPath(pattern, given, r.Loose)
 	})
 }
+
+// Rule returns the narrowest that allows the request, or "" if there can be none.
+func (r Request) Rule() string {
+	rule, err := parseRequestRule(r.Method + " " + strings.ReplaceAll(r.Path, "*", "%2A"))
+	if err != nil || !r.Matches([]string{rule}) {
+		return ""
+	}
+	return rule
+}
+
+// Allows reports whether a request below the base URL may be forwarded. The path is one that NormalPath has returned.
+func (c *Credential) Allows(method, path string) bool { return c.Takes(Request{method, path, true}) }
+
+// Takes reports whether a request may be forwarded with the secret.
+func (c *Credential) Takes(r Request) bool {
+	base := c.Path()
+	return (r.Path == base || strings.HasPrefix(r.Path, base+"/")) && r.Matches(c.Allow)
+}
+
+// Takes reports whether a request may be forwarded with no secret.
+func (s *Service) Takes(r Request) bool {
+	return r.Matches(s.Requests) ||
+		s.Reads && (r.Matches([]string{"GET /*"}) || strings.HasSuffix(r.Path, GitFetch) && r.Matches([]string{"POST /*"}))
+}
+
+// IsGitFetch reports whether the request is one of the two with which git fetches.
+func (r Request) IsGitFetch() bool {
+	return r.Method == http.MethodGet && strings.HasSuffix(r.Path, "/info/refs") || r.Method == http.MethodPost && strings.HasSuffix(r.Path, GitFetch)
+}
+
+// GitFetch ends the path to which git posts what it wants to fetch.
+const GitFetch = "/git-upload-pack"
 
 // usualMethods are what * stands for. TRACE would return the secret, and COPY and MOVE name a second path.
 var usualMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
-func matchPath(pattern, path string) bool {
+func matchPath(pattern string, given []string, loose bool) bool {
 	pattern, anyDepth := strings.CutSuffix(pattern, "/*")
-	wanted, given := strings.Split(pattern, "/"), strings.Split(path, "/")
-	if anyDepth && len(given) > len(wanted) {
+	wanted := strings.Split(pattern, "/")
+	if anyDepth {
+		if len(given) <= len(wanted) || !loose && slices.ContainsFunc(given[len(wanted):], hidesSlash) {
+			return false
+		}
 		given = given[:len(wanted)]
-	} else if anyDepth {
-		return false
 	}
 	return slices.EqualFunc(wanted, given, matchSegment)
 }
 
+// scopedPackage is how npm spells @scope/name.
+var scopedPackage = regexp.MustCompile(`^(@|%40)[\w.~-]+%2F[\w.~-]+$`)
+
+func hidesSlash(segment string) bool {
+	return strings.Contains(segment, "%") && strings.ContainsAny(norm.NFKC.String(unescape(segment)), `/\`) && !scopedPackage.MatchString(segment)
+}
+
 func matchSegment(pattern, segment string) bool {
-	parts, rest := strings.Split(pattern, "*"), unescape(segment)
-	if len(parts) == 1 {
-		return unescape(pattern) == rest
-	} else if rest == "" || strings.ContainsAny(norm.NFKC.String(rest), separators) {
-		return false
+	text := unescape(segment)
+	if !strings.Contains(pattern, "*") {
+		return unescape(pattern) == text
 	}
-	rest, matches := strings.CutPrefix(rest, unescape(parts[0]))
+	parts := strings.Split(pattern, "*")
+	for i, part := range parts {
+		parts[i] = unescape(part)
+	}
+	return text != "" && !strings.ContainsAny(norm.NFKC.String(text), separators) && matchStars(parts, text)
+}
+
+// matchStars takes a pattern that has been split at its stars.
+func matchStars(parts []string, text string) bool {
+	if len(parts) == 1 {
+		return parts[0] == text
+	}
+	rest, matches := strings.CutPrefix(text, parts[0])
 	for _, part := range parts[1 : len(parts)-1] {
 		if matches {
-			_, rest, matches = strings.Cut(rest, unescape(part))
+			_, rest, matches = strings.Cut(rest, part)
 		}
 	}
-	return matches && strings.HasSuffix(rest, unescape(parts[len(parts)-1]))
+	return matches && strings.HasSuffix(rest, parts[len(parts)-1])
 }
 
 // mayBeBelow reports whether a rule can match below an upstream's path.
 func mayBeBelow(rule, base string) bool {
 	_, pattern, _ := strings.Cut(rule, " ")
 	wanted, given := strings.Split(pattern, "/"), strings.Split(base, "/")
-	return matchPath(pattern, base+"/") || len(wanted) >= len(given) && slices.EqualFunc(wanted[:len(given)], given, matchSegment)
+	return matchPath(pattern, append(given, ""), true) || len(wanted) >= len(given) && slices.EqualFunc(wanted[:len(given)], given, matchSegment)
 }
 
-func (d *decoder) requestRules(n *yaml.Node) (rules []string) {
-	if len(yamlfile.Items(n)) > maxRequestRules {
-		d.Failf(n, "the credential is over the limit of %d rules", maxRequestRules)
-		return nil
-	}
-	for _, item := range yamlfile.Items(n) {
-		if yamlfile.IsNull(item) {
-			continue
-		}
-		if rule, ok := yamlfile.Scalar(d, item, parseRequestRule); ok && !slices.Contains(rules, rule) {
-			rules = append(rules, rule)
-		}
-	}
-	return rules
-}
+func (d *decoder) requestRules(n *yaml.Node) []string { return d.words(n, "rules", parseRequestRule) }
 
 var (
 	requestRule  = regexp.MustCompile(`^([A-Za-z*][A-Za-z*,|\s]*)\s(/\S*)$`)
-	otherMethods = []string{"*", "PROPFIND", "PROPPATCH", "MKCOL", "LOCK", "UNLOCK", "REPORT", "QUERY"}
+	otherMethods = []string{"*", "PROPFIND", "PROPPATCH", "MKCOL", "LOCK", "UNLOCK", "REPORT", "QUERY", WebSocket}
 )
 
 func parseRequestRule(s string) (string, error) {

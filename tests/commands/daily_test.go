@@ -32,10 +32,10 @@ func TestAgentHasItsHostsAndALastingFolder(t *testing.T) {
 
 func TestCacheLastsAndIsOneWorkspaces(t *testing.T) {
 	dir := h.Folder(t)
-	onHost(t, h.Home, `mkdir -p .cargo/registry; printf 'registry = "https://me:hidden@packages.test/npm/"\r\n_authToken=hidden' >.npmrc`).Want(t, 0)
+	onHost(t, h.Home, `mkdir -p .cargo/registry; printf 'registry = "https://me:hidden@packages.test/npm/"\r\n_authToken=hidden\n@own:registry=https://own.test/' >.npmrc`).Want(t, 0)
 	const files = " $XDG_CACHE_HOME/a $npm_config_cache-a $GOPATH-a ~/.cargo/registry/a"
-	first := shell(t, dir, "touch"+files+"; echo $npm_config_registry", "--ro", h.Home).Finish(t).Want(t, 0)
-	if first.Stdout != "https://packages.test/npm/\n" {
+	first := shell(t, dir, "touch"+files+"; cat ~/.npmrc", "--ro", h.Home).Finish(t).Want(t, 0)
+	if first.Stdout != "registry=https://packages.test/npm/\n@own:registry=https://own.test/\n" {
 		t.Errorf("got %s", first)
 	}
 	shell(t, dir, "ls"+files, "--ro", h.Home).Finish(t).Want(t, 0)

@@ -74,7 +74,7 @@ func TestInitLooksUpOnlyTheUsersOwnNames(t *testing.T) {
 	h.Bed.DNS.Asked()
 	cmd := h.Shared.Command("policy", "init", "-o", "json", dir)
 	cmd.Env = append(cmd.Env, "npm_config_registry=https://mirror.example.com/")
-	h.Finish(t, cmd).Want(t, 0, `{"to":["mirror.example.com"],"private":true}`, `{"to":["planted.example.com"]}`)
+	h.Finish(t, cmd).Want(t, 0, `{"to":["mirror.example.com"],"private":true,"requests":["GET /*"]}`, `{"to":["planted.example.com"],"requests":["GET /*"]}`)
 	if asked := strings.Join(h.Bed.DNS.Asked(), " "); strings.Contains(asked, "planted") {
 		t.Error("it asked for", asked)
 	}

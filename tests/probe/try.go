@@ -13,7 +13,7 @@ import (
 
 // try prints, for each URL, whether it was "reached" or "refused" or else "hung".
 // The schemes are dns, tcp and udp for an echo, and http and https. A user stands
-// for the name to give the server. With ?4 or ?6, only that family is used.
+// for the name to give the server. With ?4 or ?6, only that family is used, and with #verify its certificate is checked.
 func try(urls []string) {
 	for _, typed := range urls {
 		target, err := url.Parse(typed)
@@ -49,7 +49,7 @@ func reach(target *url.URL) error {
 	}
 	defer conn.Close()
 	if target.Scheme == "https" {
-		conn = tls.Client(conn, &tls.Config{ServerName: name, InsecureSkipVerify: true})
+		conn = tls.Client(conn, &tls.Config{ServerName: name, InsecureSkipVerify: target.Fragment != "verify"})
 	}
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	if _, err = fmt.Fprintf(conn, "GET / HTTP/1.0\r\nHost: %s\r\n\r\n", name); err == nil {

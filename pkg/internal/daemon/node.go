@@ -74,7 +74,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 			_ = n.close()
 		}
 	}()
-	logging, names := eventlog.Options{Layout: l, Node: opts.Node, Limits: opts.Log}, egress.Options{Table: l.Name, Grace: opts.DNSGrace, Emit: n.emit}
+	logging, names := eventlog.Options{Layout: l, Node: opts.Node, Limits: opts.Log}, egress.Options{Table: l.Name, Grace: opts.DNSGrace, Emit: n.emit, NodeCA: opts.CA}
 	logging.Observe = func(e *event.Event) {
 		if m != nil {
 			m.Observe(e)
@@ -92,6 +92,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	if err := n.openKernel(opts, known); err != nil {
 		return nil, err
 	}
+	names.Record, n.support.NodeCA = n.Coalescer.Record, opts.CA
 	n.Egress = egress.New(n.Kernel, names)
 	n.closers = append(n.closers, n.Egress.Close)
 	n.prober.Folder, n.prober.Flush = l.State, n.Egress.Flush

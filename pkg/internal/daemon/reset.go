@@ -7,12 +7,11 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/api"
-	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
-	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
@@ -75,5 +74,5 @@ func clearKernel(l layout.Layout) error {
 			return err
 		}
 	}
-	return errors.Join(enforce.ReleaseLinks(l.Name), firewall.Remove(l.Name), network.Unclaim(gateway.OverLink.Addr()), kernel.Remove(l.Pins()), l.RemovePins())
+	return errors.Join(enforce.ReleaseLinks(l.Name), firewall.Remove(l.Name), egress.RemoveRoutes(), kernel.Remove(l.Pins()), l.RemovePins())
 }

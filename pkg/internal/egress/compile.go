@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -20,13 +21,13 @@ var protocols = []struct {
 
 // A kind is all that a verdict depends on of an entry that covers a port.
 type kind struct {
-	protocol                     policy.Protocol
-	verify                       policy.Verify
-	deny, private, proxy, single bool
+	protocol                             policy.Protocol
+	verify                               policy.Verify
+	deny, private, proxy, single, judged bool
 }
 
 func kindOf(e *policy.Entry) kind {
-	return kind{e.Protocol, e.Verify, e.Deny, e.Private, e.Proxy, e.To.Prefix.IsSingleIP()}
+	return kind{e.Protocol, e.Verify, e.Deny, e.Private, e.Proxy, e.To.Prefix.IsSingleIP(), e.HasRequests()}
 }
 
 // A run is ports that no entry divides. Runs with the same cover have the same verdict.
@@ -68,8 +69,8 @@ func runsOf(entries []*policy.Entry, special []uint16) []run {
 }
 
 // spans tabulates a verdict over all ports, and leaves out those that BPF gives by default.
-func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision, special ...uint16) ([]kernel.Span, error) {
-	runs := runsOf(entries, append(special, 53, 80, 443))
+func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision) ([]kernel.Span, error) {
+	runs := runsOf(entries, []uint16{53, 80, 443})
 	if len(runs) >= 2*maxRangesPerDestination {
 		return nil, fmt.Errorf("more than %d port ranges apply to %s", maxRangesPerDestination, entries[0].To)
 	}
@@ -115,16 +116,41 @@ type addressRules struct {
 	prefixes map[netip.Prefix]kernel.Class
 }
 
-// compileAddresses lets the ways to the gateway overrule the policy.
-func compileAddresses(ev *policy.Evaluator, ways map[netip.AddrPort]event.Reason) (*addressRules, error) {
+// addressTable lets a way to the gateway, which may be zero, overrule the policy. Unless hostPorts is nil, the address is a host's.
+func addressTable(ev *policy.Evaluator, prefix netip.Prefix, w way, hostPorts []policy.PortRange) ([]kernel.Span, error) {
+	has := func(ports []policy.PortRange, port uint16) bool {
+		return slices.ContainsFunc(ports, func(r policy.PortRange) bool { return r.Contains(port) })
+	}
+	// These are of kinds that no rule has, and so divide the ports.
+	entries := append(ev.ForPrefix(prefix), &policy.Entry{Ports: w.ports}, &policy.Entry{Ports: hostPorts, Private: true})
+	table, err := spans(entries, func(port uint16, protocol policy.Protocol) policy.Decision {
+		switch d := ev.CheckPrefix(prefix, port, protocol); {
+		case port == dnsPort:
+			return d
+		case protocol == policy.TCP && has(w.ports, port):
+			return policy.Decision{Allowed: true, Reason: w.reason}
+		case w.reason != "" && gateway.HostRange.Contains(prefix.Addr()):
+			return policy.Decision{Reason: event.ReasonDenyRule}
+		case hostPorts != nil && d.Allowed && !d.Proxy && (has(hostPorts, port) || !ev.ListsExactly(prefix.Addr(), port, protocol)):
+			return policy.Decision{Reason: event.ReasonNotAllowed} // which another name at that address can overrule
+		default:
+			return d
+		}
+	})
+	if callers := ev.CheckCallers(prefix); !callers.Allowed {
+		table = append(table, kernel.Span{Protocol: kernel.Callers, Reason: callers.Reason})
+	}
+	return table, err
+}
+
+func compileAddresses(ev *policy.Evaluator, ways map[netip.Addr]way) (*addressRules, error) {
 	// Loopback is where a resolver at 0.0.0.0 or :: really is.
 	peculiar := []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128")}
 	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
 		peculiar = append(peculiar, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
 	}
-	var wayPorts []uint16
-	for way := range ways {
-		peculiar, wayPorts = append(peculiar, netip.PrefixFrom(way.Addr(), way.Addr().BitLen())), append(wayPorts, way.Port())
+	for addr := range ways {
+		peculiar = append(peculiar, netip.PrefixFrom(addr, addr.BitLen()))
 	}
 	// 0.0.0.0/0 keeps ::/0 from covering IPv4, which is mapped into it.
 	peculiar = append(peculiar, netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"))
@@ -142,17 +168,13 @@ func compileAddresses(ev *policy.Evaluator, ways map[netip.AddrPort]event.Reason
 			compiled.prefixes[prefix] = class
 			continue
 		}
-		table, err := spans(entries, func(port uint16, protocol policy.Protocol) policy.Decision {
-			if reason := ways[netip.AddrPortFrom(prefix.Addr(), port)]; reason != "" && prefix.IsSingleIP() && protocol == policy.TCP {
-				return policy.Decision{Allowed: true, Reason: reason}
-			}
-			return ev.CheckPrefix(prefix, port, protocol)
-		}, slices.Clip(wayPorts)...)
+		var w way
+		if prefix.IsSingleIP() {
+			w = ways[prefix.Addr()]
+		}
+		table, err := addressTable(ev, prefix, w, nil)
 		if err != nil {
 			return nil, err
-		}
-		if !callers.Allowed {
-			table = append(table, kernel.Span{Protocol: kernel.Callers, Reason: callers.Reason})
 		}
 		key := fingerprint(table)
 		if _, known := byTable[key]; !known {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/firewall"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
@@ -30,7 +31,10 @@ type Options struct {
 	Table string        // the name of its nftables table
 	Grace time.Duration // see DefaultGrace
 	Emit  func(event.Event)
-	Queue Gauge // may be nil
+	// Record is Emit that returns once the event is in the log.
+	Record func(context.Context, event.Event) error
+	Queue  Gauge              // may be nil
+	NodeCA *gateway.Authority // may be nil
 }
 
 // A Gauge is told how the packets fare that wait for the daemon.
@@ -45,7 +49,9 @@ type Engine struct {
 	table  string
 	grace  uint32
 	emit   func(event.Event)
+	record func(context.Context, event.Event) error
 	gauge  Gauge
+	nodeCA *gateway.Authority
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -55,7 +61,7 @@ type Engine struct {
 
 	home     atomic.Pointer[namespace]       // nil until Start
 	links    atomic.Pointer[links]           // nil until a task has one
-	overLink atomic.Pointer[net.TCPListener] // the credential gateway's; nil until a task needs it
+	overLink atomic.Pointer[net.TCPListener] // the gateway's; nil until a task needs it
 	opening  sync.Mutex                      // held while the links or a namespace are opened or closed
 
 	mu         sync.RWMutex
@@ -66,7 +72,7 @@ type Engine struct {
 // New returns an engine. Add the tasks of an earlier daemon, then call Start.
 func New(k *kernel.Kernel, opts Options) *Engine {
 	e := &Engine{
-		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit, gauge: opts.Queue,
+		kernel: k, table: opts.Table, grace: uint32(opts.Grace.Seconds()), emit: opts.Emit, record: opts.Record, gauge: opts.Queue, nodeCA: opts.NodeCA,
 		guards: map[uint32]*Guard{}, namespaces: map[uint64]*namespace{},
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())

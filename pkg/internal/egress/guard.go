@@ -25,7 +25,7 @@ type Guard struct {
 	hellos    hellos
 	answering answering
 	askers    askers
-	gateway   atomic.Pointer[gateway.Gateway] // nil until it has a credential
+	gateway   atomic.Pointer[gateway.Gateway] // nil until its policy needs one
 
 	// The locks are taken in this order. Only learning is ever held for long.
 	learning sync.Mutex // held while a ruleset is written
@@ -141,13 +141,11 @@ func (g *Guard) report(e event.Event) {
 }
 
 // explain gives a refusal the reason that the kernel's tables do not know.
-func (s *Settings) explain(e *event.Event) {
-	if e.Reason == event.ReasonDenyRule && s.isUpstream(e.Destination) {
-		e.Reason = event.ReasonGatewayOnly
-	}
-	if s.CutOff != "" && e.Verdict == event.Denied {
-		e.Kind, e.Reason = event.KindEgress, s.CutOff
-	} else if s.Task.Rate == kernel.Held && e.Reason == event.ReasonRate {
+func (r *rules) explain(e *event.Event) {
+	r.explainHost(e)
+	if r.CutOff != "" && e.Verdict == event.Denied {
+		e.Kind, e.Reason = event.KindEgress, r.CutOff
+	} else if r.Task.Rate == kernel.Held && e.Reason == event.ReasonRate {
 		e.Kind, e.Reason = event.KindEgress, event.ReasonNotLoaded
 	}
 }

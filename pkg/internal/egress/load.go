@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"time"
 
-	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 )
 
@@ -33,7 +33,7 @@ func (g *Guard) Load(s *Settings) (err error) {
 		err = g.switchTo(newRules(s, g.engine.kernel.RefuseAll()))
 	case s.addresses == old.addresses && !old.set.IsShared():
 		same := newRules(s, old.set)
-		same.tables = old.tables
+		same.tables, same.hidden = old.tables, old.hidden
 		err = g.switchTo(same)
 	default:
 		err = g.build(s)
@@ -48,7 +48,7 @@ func (g *Guard) Load(s *Settings) (err error) {
 }
 
 func (g *Guard) build(s *Settings) error {
-	if s.ways()[gateway.OverLink] != "" {
+	if s.GatewayOverLink && !s.Gateway.IsEmpty() {
 		if err := g.engine.openLinkGateway(); err != nil {
 			return err
 		}
@@ -62,7 +62,12 @@ func (g *Guard) build(s *Settings) error {
 		return err
 	}
 	next, isWanted := newRules(s, set), func() error { return g.isWanted(s) }
-	if err := addresses.write(set, isWanted); err != nil {
+	if err = addresses.write(set, isWanted); err == nil && s.mustHide() {
+		last := kernel.Class(len(addresses.classes))
+		next.hidden = &hidden{names: map[netip.Addr][]string{}, class: last, limit: last + maxHidden}
+		err = errors.Join(next.hide(g.findHosts(next)), next.hide(g.current.Load().hidden.byName()))
+	}
+	if err != nil {
 		return errors.Join(fmt.Errorf("write the rules: %w", err), set.Remove())
 	}
 

@@ -44,6 +44,9 @@ func (r *rules) checkTarget(t hello.Target) policy.Decision {
 		return policy.Decision{Reason: event.ReasonNotAllowed} // such as 2130706433, which the proxy takes for an address
 	}
 	d := r.Evaluator.Check(flow)
+	if r.hidden.hostAt(flow.Addr) != "" {
+		return policy.Decision{Reason: event.ReasonGatewayOnly}
+	}
 	if d.Proxy || d.Reason == event.ReasonResolver { // nothing would judge what is then asked of those
 		return policy.Decision{Reason: event.ReasonNotAllowed}
 	}

@@ -74,7 +74,9 @@ func (x *exchange) judge(isResolver bool) (answer []byte, settled bool) {
 		return refuse(event.ReasonNotAllowed, dns.RcodeNameError)
 	}
 	var d policy.Decision
-	if x.heads, d = g.headsOf(r, name, message.Question[0].Qtype); len(x.heads) == 0 {
+	if x.heads, d = g.headsOf(r, name, message.Question[0].Qtype); d.Gateway {
+		return x.answerForHost(r, name), true
+	} else if len(x.heads) == 0 {
 		x.heads = []string{name} // so that audited flows are logged by name
 		if g.isSearchNoise(r, name) {
 			d.Reason = ""
@@ -120,7 +122,10 @@ func (g *Guard) headsOf(r *rules, name string, qtype uint16) ([]string, policy.D
 			heads = append(heads, name[len(labels):])
 		}
 	}
-	heads = slices.DeleteFunc(heads, func(head string) bool { return !r.Evaluator.CheckQuestion(head).Allowed })
+	heads = slices.DeleteFunc(heads, func(head string) bool {
+		d := r.Evaluator.CheckQuestion(head)
+		return !d.Allowed || d.Gateway
+	})
 	if d.Allowed {
 		heads = append(heads, name)
 	}

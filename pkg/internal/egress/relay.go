@@ -20,22 +20,16 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/transport/packet"
 )
 
-// startRelays listens on loopback for what BPF redirects there: DNS over TCP, and the credential gateway.
+// startRelays listens on loopback for what BPF redirects there: DNS over TCP, and the gateway.
 func (s *namespace) startRelays() error {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		ipv6 := address[0] == '['
-		// In a container that is being made, loopback may not be up yet.
-		config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-			return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
-		}}
-		config.SetMultipathTCP(false) // a socket map takes only plain TCP
-		l, err := config.Listen(s.ctx, "tcp", address)
+		listener, err := listenOwn(s.ctx, address)
 		if err != nil && ipv6 {
 			continue // without IPv6, no task can have a resolver there either
 		} else if err != nil {
 			return fmt.Errorf("listen on loopback: %w", err)
 		}
-		listener := l.(*net.TCPListener)
 		s.relays = append(s.relays, listener)
 		if err := withFD(listener, func(fd uintptr) error { return s.engine.kernel.SetRelay(s.cookie, ipv6, fd) }); err != nil {
 			return fmt.Errorf("register the DNS relay: %w", err)
@@ -43,6 +37,19 @@ func (s *namespace) startRelays() error {
 		s.engine.workers.Go(func() { accept(listener, s.takeRelayed) })
 	}
 	return nil
+}
+
+// listenOwn takes an address that the namespace does not have yet, as in a container whose loopback is still down.
+func listenOwn(ctx context.Context, address string) (*net.TCPListener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
+	}}
+	config.SetMultipathTCP(false) // a socket map takes only plain TCP
+	l, err := config.Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return l.(*net.TCPListener), nil
 }
 
 func withFD(l *net.TCPListener, use func(fd uintptr) error) error {
@@ -77,8 +84,8 @@ func (s *namespace) takeRelayed(conn *net.TCPConn) {
 		g = e.guard(hello.Task)
 	}
 	switch {
-	case g != nil && hello.Asked == gateway.OnLoopback:
-		g.serveGateway(conn, gateway.Caller{Process: e.kernel.Owner(hello.Cookie), Pay: g.pace})
+	case g != nil && hello.Asked.Port() != dnsPort:
+		g.serveGateway(conn, gateway.Caller{Asked: hello.Asked, Process: e.kernel.Owner(hello.Cookie), Pay: g.pace})
 	case g != nil && g.admitRelay():
 		e.workers.Go(func() {
 			defer conn.Close()

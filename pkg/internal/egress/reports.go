@@ -53,6 +53,9 @@ func (e *Engine) startReports() error {
 				if ticks++; ticks%sweepEvery == 0 {
 					e.Sweep()
 				}
+				if ticks%hideEvery == 0 {
+					e.workers.Go(e.findHostsAgain)
+				}
 				firewall := e.upkeep()
 				e.health.Store(&Health{time.Now(), firewall})
 			}

@@ -13,6 +13,7 @@ type rules struct {
 	Settings
 	set    *kernel.Ruleset
 	tables map[kernel.Class]string // the fingerprints of the names' tables in set
+	hidden *hidden                 // nil unless it has both hosts and address rules
 }
 
 func newRules(s *Settings, set *kernel.Ruleset) *rules {

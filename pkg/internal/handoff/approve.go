@@ -44,13 +44,26 @@ func (g *Guard) Approve(ctx context.Context, user nofollow.User, a Approval) (fi
 		if file, err = g.describeFile(s, maxHashed); err == nil && a.Digest != "" {
 			err = checkDigest(s, file, a.Digest)
 		}
-		if err != nil || !file.Marked {
+		if err != nil {
 			return err
 		}
-		if err = mustOwn(user, s); err == nil {
-			err = g.approve(s, file, true)
+		r, isRepositorys := g.remotes.Get(s.Path)
+		if isRepositorys {
+			r, _ = g.lookAtRemotes(s.Path, false) // if it cannot be read, accepting fails too
 		}
-		if err == nil {
+		others := without(r.Seen, r.Given)
+		if !file.Marked && a.Digest == "" && len(others) == 0 {
+			return nil
+		}
+		if err = mustOwn(user, s); err == nil && file.Marked {
+			err = g.approve(s, file, true)
+		} else if err == nil && a.Digest != "" {
+			g.approvals.Put(s.Path, approval{file.Digest, s.Stat.Size})
+		}
+		if file.Remotes = others; err == nil && len(others) > 0 {
+			_, err = g.lookAtRemotes(s.Path, true)
+		}
+		if file.Vouched = err == nil; file.Vouched {
 			done = append(done, file)
 		}
 		return err

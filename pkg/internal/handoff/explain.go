@@ -161,6 +161,8 @@ func (g *Guard) Vet(user nofollow.User, path, digest string) (file *client.File,
 		if err := checkDigest(s, file, digest); err != nil {
 			return err
 		}
+		approved, _ := g.approvals.Get(s.Path)
+		file.Vouched = approved.Digest == file.Digest
 		after, err := g.marks.inspect(s.File)
 		if err == nil && after.Writes != s.mark.Writes {
 			err = fault.Conflict.Errorf("a task wrote it just now")

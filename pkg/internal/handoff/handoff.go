@@ -52,6 +52,8 @@ type Guard struct {
 	misses    misses
 	terminals terminals
 
+	remoteLooks sync.Mutex
+
 	mu   sync.Mutex
 	live map[uint32]*guarded
 }
@@ -77,6 +79,7 @@ type tables struct {
 	ways      store.Table[way]
 	// repositories holds, by task, those whose objects are yet to be read for the last time.
 	repositories store.Table[[]repository]
+	remotes      store.Table[remotes]
 }
 
 func tablesOf(s *store.Store) tables {
@@ -85,6 +88,7 @@ func tablesOf(s *store.Store) tables {
 		store.NewTable[include](s, "includes"), store.NewTable[bool](s, "places"),
 		store.NewTable[scannedMark](s, "scanned"), store.NewTable[[]byte](s, "layouts"),
 		store.NewTable[original](s, "originals"), store.NewTable[bool](s, "namesakes"), store.NewTable[way](s, "ways"), store.NewTable[[]repository](s, "repositories"),
+		store.NewTable[remotes](s, "remotes"),
 	}
 }
 

@@ -116,7 +116,7 @@ func (g *Guard) Begin(record *state.Task, caller nofollow.User) error {
 		}
 	}
 	g.Misses() // so that earlier ones are not held against it
-	return g.adopt(record, nil)
+	return errors.Join(g.adopt(record, nil), caller.Do(func() error { g.lookAtTasksRemotes(record); return nil }))
 }
 
 // Unkept returns those of a task's folders whose marks cannot be stored.
@@ -169,6 +169,7 @@ func (g *Guard) End(record *state.Task, marked uint64) (_ uint64, stored bool) {
 			logError("forget an owner", g.Kernel.SetOwner(record.Key, 0))
 		}
 	}
+	g.lookAtTasksRemotes(record)
 	return marked, err == nil && (marked == 0 || g.Store.Sync(store.Patience) == nil)
 }
 

@@ -198,7 +198,7 @@ func (l *Links) HasConn(task uint32, local, remote netip.AddrPort) bool {
 		Local, Remote egressPeer
 	}{task, toPeer(local, unix.IPPROTO_TCP), toPeer(remote, unix.IPPROTO_TCP)}
 	var conn linkConn
-	return l.objects.Conns.Lookup(&key, &conn) == nil && conn.Flow.Key.Reason == toReason(event.ReasonAddressRule)
+	return l.objects.Conns.Lookup(&key, &conn) == nil && (conn.Flow.Key.Reason == toReason(event.ReasonAddressRule) || conn.Flow.Key.Audited != 0)
 }
 
 // Sweep tallies the bytes of every flow on a link, and forgets the flows that are over.

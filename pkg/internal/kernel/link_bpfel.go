@@ -307,6 +307,7 @@ const (
 	linkMapUsages              = "usages"
 	linkProgSwFromTask         = "sw_from_task"
 	linkProgSwSweep            = "sw_sweep"
+	linkProgSwToGateway        = "sw_to_gateway"
 	linkProgSwToTask           = "sw_to_task"
 	linkVarCheckType           = "check_type"
 	linkVarHandoversRecordType = "handovers_record_type"
@@ -360,9 +361,10 @@ type linkSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type linkProgramSpecs struct {
-	SwFromTask *ebpf.ProgramSpec `ebpf:"sw_from_task"`
-	SwSweep    *ebpf.ProgramSpec `ebpf:"sw_sweep"`
-	SwToTask   *ebpf.ProgramSpec `ebpf:"sw_to_task"`
+	SwFromTask  *ebpf.ProgramSpec `ebpf:"sw_from_task"`
+	SwSweep     *ebpf.ProgramSpec `ebpf:"sw_sweep"`
+	SwToGateway *ebpf.ProgramSpec `ebpf:"sw_to_gateway"`
+	SwToTask    *ebpf.ProgramSpec `ebpf:"sw_to_task"`
 }
 
 // linkMapSpecs contains maps before they are loaded into the kernel.
@@ -484,15 +486,17 @@ type linkVariables struct {
 //
 // It can be passed to loadLinkObjects or ebpf.CollectionSpec.LoadAndAssign.
 type linkPrograms struct {
-	SwFromTask *ebpf.Program `ebpf:"sw_from_task"`
-	SwSweep    *ebpf.Program `ebpf:"sw_sweep"`
-	SwToTask   *ebpf.Program `ebpf:"sw_to_task"`
+	SwFromTask  *ebpf.Program `ebpf:"sw_from_task"`
+	SwSweep     *ebpf.Program `ebpf:"sw_sweep"`
+	SwToGateway *ebpf.Program `ebpf:"sw_to_gateway"`
+	SwToTask    *ebpf.Program `ebpf:"sw_to_task"`
 }
 
 func (p *linkPrograms) Close() error {
 	return _LinkClose(
 		p.SwFromTask,
 		p.SwSweep,
+		p.SwToGateway,
 		p.SwToTask,
 	)
 }

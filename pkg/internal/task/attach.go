@@ -133,7 +133,7 @@ func (t *task) reattach(spec AttachSpec) (*client.Task, error) {
 			if now.record.Attached = before.Attached; now.record.PolicyDigest == d.record.PolicyDigest {
 				now.record.Policy, now.record.PolicyDigest, now.record.Follows = before.Policy, before.PolicyDigest, before.Follows
 			}
-			now.record.Labels, now.record.DNS, now.record.Resolvers = before.Labels, before.DNS, before.Resolvers
+			now.record.Labels, now.record.DNS, now.record.Resolvers, now.record.Loans = before.Labels, before.DNS, before.Resolvers, before.Loans
 			return nil
 		}))
 	}
@@ -204,7 +204,7 @@ func (r *Registry) plan(t *task, next *state.Task, spec AttachSpec) (err error) 
 		}
 		request := survey.Request{
 			Cgroups: spec.Cgroups, Interfaces: spec.Interfaces, PID: spec.PID, Addresses: spec.Addresses, Container: spec.Container,
-			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached, Gateway: len(next.Policy.Spec.Credentials) > 0,
+			Resolvers: chosen, Caller: spec.Actor.PID, Known: next.Attached,
 		}
 		request.Taken = func(l *network.Link) bool {
 			holders := r.refreshed(t, &state.Attachment{Links: []state.Link{{Index: l.Index}}})
@@ -225,10 +225,12 @@ func (r *Registry) plan(t *task, next *state.Task, spec AttachSpec) (err error) 
 		err = r.vetSupport(next.Policy, next.Attached)
 	}
 	if err == nil {
-		err = r.admitCredentials(next, cmp.Or(spec.Container, new(client.Container)).Gateway, t != nil)
+		err = r.admitGateway(next, offer{
+			access: cmp.Or(spec.Container, new(client.Container)).Gateway, secrets: spec.Secrets, roots: spec.Roots, mayLack: t != nil, lendsLater: spec.Container != nil,
+		})
 	}
-	if err == nil && spec.Container != nil && spec.Container.Gateway == nil && len(next.Policy.Spec.Credentials) > 0 {
-		next.Warnings = append(next.Warnings, "nothing has set the variables of its credentials (see the manual's page on credentials)")
+	if err == nil && spec.Container != nil && spec.Container.Gateway == nil && next.Policy.Spec.UsesGateway() {
+		next.Warnings = append(next.Warnings, "nothing has given it the variables and the CA of its gateway (see the manual's page on the gateway)")
 	}
 	return err
 }

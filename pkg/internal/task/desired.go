@@ -9,7 +9,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
-	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/handoff"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
@@ -167,7 +166,7 @@ func rulesOf(r *state.Task, p *policy.Policy, cutOff event.Reason) (*egress.Sett
 	evaluator, err := policy.NewEvaluator(p, r.DNS.Servers)
 	return egress.Settings{
 		Evaluator: evaluator, Search: r.DNS.Search, CutOff: cutOff, GatewayOverLink: r.Gateway.OverLink,
-		Gateway: gateway.Settings{Credentials: p.Spec.Credentials, Seed: r.Gateway.Seed, Writable: rootWritable(r)},
+		Gateway: gatewayOf(r, &p.Spec, evaluator),
 	}.Prepare(), err
 }
 

@@ -23,7 +23,7 @@ func (r *Registry) SetPolicy(id string, p *policy.Policy, actor *event.Actor) (*
 		}
 		d.record.Policy, d.record.PolicyDigest, d.record.Follows = p, p.Digest(), false
 		d.note(loaded, event.Event{Reason: event.ReasonPolicyChanged, Actor: actor})
-		return r.admitCredentials(d.record, nil, true)
+		return r.admitGateway(d.record, offer{caller: callerOf(d.record, actor), mayLack: true})
 	})
 }
 
@@ -48,7 +48,7 @@ func (r *Registry) Reload(p *policy.Policy, warnings ...string) (changed int) {
 				}
 				d.record.Policy, d.record.PolicyDigest = p, digest
 				d.note(loaded, event.Event{Reason: event.ReasonPolicyChanged})
-				if err := r.admitCredentials(d.record, nil, true); err != nil {
+				if err := r.admitGateway(d.record, offer{caller: callerOf(d.record, nil), mayLack: true}); err != nil {
 					d.record.Warnings = []string{err.Error()}
 				}
 				d.record.Warnings = append(d.record.Warnings, warnings...)

@@ -12,6 +12,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -48,7 +49,8 @@ type Support struct {
 	Handoff error // why files and sockets are not fully guarded
 	// Fallback is what is offered then: client.BestEffort or policy.Scan.
 	Fallback  policy.Mode
-	PolicyDir bool // the daemon has one
+	PolicyDir bool               // the daemon has one
+	NodeCA    *gateway.Authority // may be nil
 }
 
 func newRegistry(h host, newEnforcer func(*egress.Settings) enforcer, pauses Pauses, s records, log journal) *Registry {

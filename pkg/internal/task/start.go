@@ -35,6 +35,8 @@ type Spec struct {
 	Home     string
 	Writable []string
 	Confined bool
+	Secrets  map[string]string
+	Roots    string
 
 	Quiet bool // the self-test's, which leaves no events
 }
@@ -70,7 +72,7 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
 	}
-	if err := r.admitCredentials(record, nil, false); err != nil {
+	if err := r.admitGateway(record, offer{secrets: spec.Secrets, roots: spec.Roots, caller: spec.Caller}); err != nil {
 		return nil, err
 	}
 	t, err := r.create(record, &spec.Origin, spec.Quiet, nil)

@@ -86,13 +86,14 @@ func (d *Decoder) mergePairs(n *yaml.Node, taken map[string]bool, visit func(key
 type Fields map[string]func(value *yaml.Node)
 
 // Fields reads a mapping, and refuses a key that it does not know.
-func (d *Decoder) Fields(n *yaml.Node, known Fields) {
+// The readers of limits are called for a null too, since a limit that is left empty must not lapse.
+func (d *Decoder) Fields(n *yaml.Node, known Fields, limits ...string) {
 	d.Pairs(n, func(key, value *yaml.Node) {
 		read, ok := known[key.Value]
 		switch {
 		case !ok:
 			d.Failf(key, "unknown field %s (%s)", Quote(key.Value), text.Suggest(key.Value, slices.Sorted(maps.Keys(known))))
-		case !IsNull(value):
+		case !IsNull(value) || slices.Contains(limits, key.Value):
 			read(value)
 		}
 	})

@@ -45,7 +45,7 @@ spec:
             spec:
               properties:
                 credentials:
-                  description: Secrets that the task can use through the daemon's gateway, and never has. Only root's policies may have any.
+                  description: Secrets that the task can use through the daemon's gateway, and never has. Only root's policies may name a secret's file; without one, the caller lends it.
                   items:
                     properties:
                       allow:
@@ -63,15 +63,36 @@ spec:
                           - file
                         type: object
                       env:
-                        description: The variables in which the task gets the base URL and its token.
+                        description: The variables in which the task gets its token and, for a client that takes one, a base URL.
                         properties:
                           token:
                             type: string
                           url:
                             type: string
                         required:
-                          - url
                           - token
+                        type: object
+                      git:
+                        description: What a push may change. Without this, any ref.
+                        properties:
+                          delete:
+                            description: Those refs may be deleted too.
+                            type: boolean
+                          push:
+                            description: Refs by their whole names. A * is any text, and a first ! takes refs out.
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
+                        type: object
+                      github:
+                        description: Holds GraphQL requests to the pull requests and issues of some repositories.
+                        properties:
+                          repositories:
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
                         type: object
                       header:
                         description: Where the secret goes. The default is authorization, with the prefix Bearer.
@@ -81,6 +102,9 @@ spec:
                       prefix:
                         description: What comes before the secret in that header.
                         type: string
+                      private:
+                        description: The upstream's name may resolve to a private address.
+                        type: boolean
                       secret:
                         description: A file of root's. In a cluster it must be in /etc/seamwall/secrets.
                         properties:
@@ -98,7 +122,6 @@ spec:
                     required:
                       - name
                       - upstream
-                      - secret
                       - env
                     type: object
                   maxItems: 16
@@ -132,6 +155,12 @@ spec:
                               - udp
                               - any
                             type: string
+                          requests:
+                            description: All that may be asked of the names, each a method and a path. The gateway answers for them. Empty allows nothing.
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
                           to:
                             description: Names, wildcards, addresses or CIDRs, each with an optional port.
                             items:
@@ -176,6 +205,12 @@ spec:
                               - udp
                               - any
                             type: string
+                          requests:
+                            description: All that may be asked of the names, each a method and a path. The gateway answers for them. Empty allows nothing.
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
                           to:
                             description: Names, wildcards, addresses or CIDRs, each with an optional port.
                             items:

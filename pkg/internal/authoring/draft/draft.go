@@ -45,7 +45,10 @@ type rule struct {
 func (l *list) add(given policy.Rule, why string) {
 	to := given.To
 	given.To = nil
-	form := fmt.Sprint(given)
+	form := fmt.Sprint(given, given.Requests == nil)
+	if given.Requests != nil { // so that a request which is added for one host opens no other
+		form += fmt.Sprint(to)
+	}
 	r := l.byForm[form]
 	if r == nil {
 		if r = (&rule{given, map[policy.Destination][]string{}}); l.byForm == nil {
@@ -148,7 +151,10 @@ func NameOf(s string) string {
 
 // flow writes a value as JSON, which YAML reads too, and spaces a list as people do.
 func flow(value any) string {
-	written, _ := json.Marshal(value) // no part of a policy can fail to encode
+	written, _ := json.Marshal(value)          // no part of a policy can fail to encode
+	if _, isText := value.([]string); isText { // which may hold commas of its own
+		return strings.ReplaceAll(string(written), `","`, `", "`)
+	}
 	return strings.ReplaceAll(string(written), ",", ", ")
 }
 
@@ -189,7 +195,7 @@ func (l *list) write(out *bytes.Buffer, name string) {
 			value any
 		}{
 			{"ports", len(r.Ports) > 0, flow(r.Ports)}, {"protocol", r.Protocol != "", r.Protocol}, {"depth", r.Depth > 0, r.Depth},
-			{"verify", r.Verify != "", r.Verify}, {"private", r.Private, true},
+			{"verify", r.Verify != "", r.Verify}, {"private", r.Private, true}, {"requests", r.Requests != nil, flow(r.Requests)},
 		} {
 			if field.set {
 				fmt.Fprintf(out, "        %s: %v\n", field.name, field.value)

@@ -61,6 +61,23 @@ func (s *Seen) overLimits(spec *policy.Spec) (changes []Change) {
 	return changes
 }
 
+// judgeAtHost lets a flow whose requests were not seen pass, if its port is open.
+func judgeAtHost(service policy.Service, s sight) policy.Decision {
+	switch {
+	case s.Protocol != string(policy.TCP):
+		return policy.Decision{Reason: event.ReasonQUIC}
+	case service.Allowed && s.Address.IsValid() && policy.IsPrivate(s.Address) && !service.Private:
+		return policy.Decision{Reason: event.ReasonPrivateAddress}
+	case !service.Gateway || s.request.Method == "":
+		return service.Decision
+	case s.odd != "" && s.odd != event.ReasonDenyRule:
+		return policy.Decision{Reason: s.odd}
+	case service.Takes(s.request):
+		return policy.Decision{Allowed: true, Reason: event.ReasonRequestRule}
+	}
+	return policy.Decision{Reason: event.ReasonRequestNotAllowed}
+}
+
 func judge(spec *policy.Spec, evaluator *policy.Evaluator, s sight) policy.Decision {
 	switch {
 	case s.socket != "":
@@ -75,6 +92,9 @@ func judge(spec *policy.Spec, evaluator *policy.Evaluator, s sight) policy.Decis
 			return policy.Decision{Reason: event.ReasonPrivateAddress}
 		}
 		return d
+	}
+	if host, is := evaluator.Host(s.Name); is {
+		return judgeAtHost(host.On(s.Port), s)
 	}
 	d := evaluator.Check(policy.Flow{Name: s.Name, Addr: s.Address, Port: s.Port, Protocol: policy.Protocol(s.Protocol)})
 	switch s.odd {

@@ -32,6 +32,7 @@ type need struct {
 	private  bool
 	names    int // that a wildcard stands for
 	idle     bool
+	requests []policy.Request
 	tally
 }
 
@@ -46,6 +47,9 @@ func (s *Seen) Draft(d *draft.Draft, opts Options) {
 	for _, n := range needs {
 		to, _ := policy.ParseDestination(n.host) // sift has tried it
 		rule := policy.Rule{To: []policy.Destination{to}, Ports: rangesOf(n.ports), Protocol: n.protocol, Private: n.private}
+		if n.requests != nil {
+			rule.Requests = requestRules(n.host, n.requests, opts.Exact, d)
+		}
 		if n.names > 0 {
 			rule.Depth = 1
 			d.Remarkf("%s stands for %d names, and lets questions carry data to that zone (--exact lists them)", n.host, n.names)
@@ -58,8 +62,8 @@ func (s *Seen) Draft(d *draft.Draft, opts Options) {
 	if refused := s.list(func(one sight) bool { return !one.caller && !one.passed }); len(refused) > 0 && !opts.Refused {
 		d.Remarkf("what was refused is left out, such as %s (--refused takes it in)", refused[0])
 	}
-	if s.usedGateway {
-		d.Flagf("some of it went through the credential gateway (carry over the policy's credentials, and do not allow their upstreams)")
+	if len(s.upstreams) > 0 {
+		d.Flagf("some of it used a credential (carry over the policy's credentials)")
 	}
 	if s.Lost > 0 {
 		d.Flagf("the destinations of %s are not known, so rules may be missing", text.Count(s.Lost, "attempt"))
@@ -67,7 +71,7 @@ func (s *Seen) Draft(d *draft.Draft, opts Options) {
 }
 
 func (s *Seen) needsOf(sights []sight, d *draft.Draft) (needs []*need) {
-	known := map[[2]string]*need{}
+	known := map[[3]string]*need{}
 	for _, one := range sights {
 		protocol, port := one.Protocol, one.Port
 		switch {
@@ -82,7 +86,10 @@ func (s *Seen) needsOf(sights []sight, d *draft.Draft) (needs []*need) {
 		case one.isLookup():
 			protocol, port = "tcp", 443
 		}
-		key := [2]string{one.host(), protocol}
+		key := [3]string{one.host(), protocol}
+		if one.request.Method != "" {
+			key[2] = fmt.Sprint(port)
+		}
 		n := known[key]
 		if n == nil {
 			n = &need{host: one.host(), protocol: policy.Protocol(protocol), idle: true}
@@ -90,7 +97,9 @@ func (s *Seen) needsOf(sights []sight, d *draft.Draft) (needs []*need) {
 		}
 		n.ports, n.idle = append(n.ports, port), n.idle && one.isLookup()
 		n.private = n.private || one.Name != "" && one.Address.IsValid() && policy.IsPrivate(one.Address)
-		n.add(*s.sights[one])
+		if n.add(*s.sights[one]); one.request.Method != "" {
+			n.requests = append(n.requests, one.request)
+		}
 	}
 	for _, n := range needs {
 		if n.ports = slices.Compact(slices.Sorted(slices.Values(n.ports))); n.idle {
@@ -114,7 +123,7 @@ func joinSiblings(needs []*need, left []sight) (joined []*need) {
 		barred[parentOf(s.Name)] = true
 	}
 	kindOf := func(n *need) string {
-		if to, _ := policy.ParseDestination(n.host); n.idle || n.private || barred[parentOf(to.Name)] || risk.IsPublicSuffix(parentOf(n.host)) {
+		if to, _ := policy.ParseDestination(n.host); n.idle || n.private || n.requests != nil || barred[parentOf(to.Name)] || risk.IsPublicSuffix(parentOf(n.host)) {
 			return ""
 		}
 		return fmt.Sprint(parentOf(n.host), n.protocol, n.ports)
@@ -156,6 +165,8 @@ func (n *need) reason(byAddress bool) string {
 	parts := []string{text.Count(n.count, "flow")}
 	if n.idle {
 		parts[0] = "only looked up"
+	} else if n.requests != nil {
+		parts[0] = text.Count(n.count, "request")
 	}
 	if n.program != "" {
 		parts[0] += " by " + text.Clip(n.program, 40)

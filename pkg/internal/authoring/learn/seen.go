@@ -21,11 +21,12 @@ const maxSights = 200_000
 // A sight is one thing that was tried. A lookup has no port and no protocol.
 type sight struct {
 	event.Destination
-	socket string
-	caller bool         // the address made the connection
-	proxy  string       // the address of the one that was asked
-	odd    event.Reason // what was wrong, if that is more than a missing rule
-	passed bool
+	socket  string
+	caller  bool         // the address made the connection
+	proxy   string       // the address of the one that was asked
+	odd     event.Reason // what was wrong, if that is more than a missing rule
+	passed  bool
+	request policy.Request // that bore no credential's token
 }
 
 func (s sight) isLookup() bool { return s.socket == "" && s.Protocol == "" }
@@ -40,6 +41,9 @@ func (s sight) host() string {
 
 func (s sight) String() string {
 	e := &event.Event{Destination: &s.Destination, Reason: s.odd}
+	if s.request.Method != "" {
+		e.Request = &event.Request{Method: s.request.Method, Path: s.request.Path}
+	}
 	if s.socket != "" {
 		e.File = &event.File{Path: s.socket}
 	} else if s.caller {
@@ -75,7 +79,7 @@ type Seen struct {
 	sights           map[sight]*tally
 	running          map[[2]string]*run // by node and ID
 	longest, largest run
-	usedGateway      bool
+	upstreams        map[string]bool // of credentials
 }
 
 // Add takes an event.
@@ -84,10 +88,12 @@ func (s *Seen) Add(e *event.Event) {
 		return
 	}
 	if s.sights == nil {
-		s.sights, s.running = map[sight]*tally{}, map[[2]string]*run{}
+		s.sights, s.running, s.upstreams = map[sight]*tally{}, map[[2]string]*run{}, map[string]bool{}
 	}
 	s.followRun(e)
-	s.usedGateway = s.usedGateway || e.Kind == event.KindRequest
+	if e.Request != nil && e.Request.Credential != "" && e.Destination != nil && len(s.upstreams) < maxSights {
+		s.upstreams[e.Destination.Name] = true
+	}
 	key, known := sightOf(e)
 	switch {
 	case e.Kind == event.KindLost && e.Verdict != event.Denied, known && s.sights[key] == nil && len(s.sights) == maxSights:
@@ -129,10 +135,13 @@ func (s *Seen) followRun(e *event.Event) {
 
 func sightOf(e *event.Event) (s sight, known bool) {
 	s.passed = e.Verdict != event.Denied
-	if e.Kind == event.KindSocket && e.File != nil {
+	switch {
+	case e.Kind == event.KindSocket && e.File != nil:
 		s.socket = e.File.Path
 		return s, s.socket != ""
-	} else if e.Destination == nil || e.Kind != event.KindEgress && e.Kind != event.KindDNS {
+	case e.Request != nil && e.Request.Credential == "" && e.Request.Method != "" && e.Destination != nil:
+		s.request = policy.Request{Method: e.Request.Method, Path: e.Request.Path}
+	case e.Destination == nil || e.Kind != event.KindEgress && e.Kind != event.KindDNS:
 		return s, false
 	}
 	s.Destination = *e.Destination
@@ -142,6 +151,7 @@ func sightOf(e *event.Event) (s sight, known bool) {
 	}
 	switch e.Reason {
 	case event.ReasonAddressRule, event.ReasonNameRule, event.ReasonNotAllowed, event.ReasonPrivateAddress, event.ReasonMetadata, event.ReasonRevoked, event.ReasonQUIC:
+	case event.ReasonRequestRule, event.ReasonRequestNotAllowed, event.ReasonUpstreamFailed:
 	case event.ReasonReply, event.ReasonNotCaller:
 		s.Destination, s.caller = event.Destination{Address: s.Address, Protocol: s.Protocol}, true
 	case event.ReasonResolver, event.ReasonUnchecked, event.ReasonEnded, event.ReasonQuarantined:
@@ -181,11 +191,12 @@ func (s *Seen) list(keep func(sight) bool) []sight {
 	}
 	searched := searchDomains(asked, reached)
 	all = slices.DeleteFunc(all, func(one sight) bool {
-		return s.sights[one] == nil || one.isLookup() && (one.odd == "" || one.odd == event.ReasonDenyRule) && (reached[one.Name] || isNoise(one.Name, asked, reached, searched))
+		return s.sights[one] == nil || one.isLookup() && (one.odd == "" || one.odd == event.ReasonDenyRule) && (reached[one.Name] || s.upstreams[one.Name] || isNoise(one.Name, asked, reached, searched))
 	})
 	slices.SortFunc(all, func(a, b sight) int {
 		return cmp.Or(cmp.Compare(a.socket, b.socket), compareNames(a.Name, b.Name), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Port, b.Port),
-			a.Address.Compare(b.Address), cmp.Compare(a.odd, b.odd), cmp.Compare(a.proxy, b.proxy))
+			a.Address.Compare(b.Address), cmp.Compare(a.odd, b.odd), cmp.Compare(a.proxy, b.proxy),
+			cmp.Compare(a.request.Path, b.request.Path), cmp.Compare(a.request.Method, b.request.Method))
 	})
 	return all
 }

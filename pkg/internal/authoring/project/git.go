@@ -17,7 +17,7 @@ import (
 
 var gitKeys = formats.Keys{
 	{Glob: "remote.*.url"}, {Glob: "remote.*.pushurl"}, {Glob: "submodule.*.url"}, {Glob: "lfs.url"},
-	{Glob: "url.*.insteadof"}, {Glob: "http.*proxy"}, {Glob: "include.path"},
+	{Glob: "url.*.insteadof"}, {Glob: "http.*proxy"}, {Glob: "http.*sslcainfo"}, {Glob: "include.path"},
 }
 
 // gitConfig returns the config of the repository that the project is in, be that a linked work tree.
@@ -80,7 +80,7 @@ func readGit(r *reader) {
 	for _, e := range r.git {
 		if isRemote(e) {
 			r.repository(e.setting)
-		} else if strings.HasPrefix(strings.ToLower(e.key), "http.") && slices.ContainsFunc(r.git, isRemote) {
+		} else if strings.HasSuffix(strings.ToLower(e.key), "proxy") && slices.ContainsFunc(r.git, isRemote) {
 			r.proxy(e.setting)
 		}
 	}
@@ -103,6 +103,9 @@ func (r *reader) repository(urls ...setting) {
 		}
 		if h, err := hostOf(s.value); err == nil && h.scheme == "ssh" {
 			r.add(r.throughSSH(h), s)
+		} else if err == nil {
+			h.isForge = !strings.HasPrefix(s.value, "sparse+") // as Cargo's index is
+			r.add(h, s)
 		} else if !errors.Is(err, errLocal) {
 			r.allow(s)
 		}

@@ -32,6 +32,7 @@ type host struct {
 
 	why          string
 	own, isProxy bool
+	isForge      bool // git goes there, and so may push
 }
 
 var (
@@ -48,6 +49,7 @@ var (
 func hostOf(url string) (h host, _ error) {
 	scheme, rest, isURL := strings.Cut(strings.Trim(url, `"' `), "://")
 	scheme = strings.ToLower(scheme)
+	h.isForge = strings.HasPrefix(scheme, "git") || strings.HasPrefix(scheme, "hg+") || strings.HasPrefix(scheme, "svn+")
 	for _, wrapper := range []string{"git+", "sparse+", "registry+", "hg+", "svn+", "mirror+"} {
 		scheme = strings.TrimPrefix(scheme, wrapper)
 	}
@@ -153,6 +155,13 @@ func (r *reader) lookUp(ctx context.Context) map[string]bool {
 	return private
 }
 
+// isRegistry reports whether the project only downloads from a host. Request rules need a name.
+func (r *reader) isRegistry(h host) bool {
+	isWeb := func(h host) bool { return h.scheme == "https" || h.scheme == "http" }
+	return h.to.Name != "" && h.to.Name != "github.com" && isWeb(h) &&
+		!slices.ContainsFunc(r.hosts, func(other host) bool { return other.to == h.to && other.isForge && isWeb(other) })
+}
+
 // finish turns the hosts into rules.
 func (r *reader) finish(ctx context.Context) {
 	resolved := r.lookUp(ctx)
@@ -178,8 +187,12 @@ func (r *reader) finish(ctx context.Context) {
 				rule.Verify = policy.VerifyNone
 			}
 		}
+		if r.isRegistry(h) {
+			rule.Requests = []string{"GET /*"}
+			r.draft.Remarkf("registries are read-only, so publishing is refused, as is npm's audit, which an install does without")
+		}
 		r.draft.Allow(rule, h.why)
-		if from := h.why[strings.Index(h.why, " ")+1:]; from == "~/.npmrc" || from == "~/.m2/settings.xml" {
+		if from := h.why[strings.Index(h.why, " ")+1:]; from == "~/.m2/settings.xml" {
 			r.draft.Remarkf("seamwall run hides %s, as it may hold a token (give the task the registry in another way, or share it with --ro)", from)
 		}
 	}

@@ -73,20 +73,23 @@ func (r *reader) requirements(urls ...setting) {
 	}
 }
 
-// pipIndex returns the main index, and allows the others.
-func (r *reader) pipIndex() (index setting) {
-	paths := slices.Concat([]string{r.Getenv("PIP_CONFIG_FILE")}, r.named("pip.conf"), []string{
+func (r *reader) pipConfigs() (configs []tree) {
+	for _, path := range slices.Concat([]string{r.Getenv("PIP_CONFIG_FILE")}, r.named("pip.conf"), []string{
 		cmp.Or(r.Getenv("VIRTUAL_ENV"), r.Dir+"/.venv") + "/pip.conf", r.folder("XDG_CONFIG_HOME", ".config") + "/pip/pip.conf",
 		r.home + "/.pip/pip.conf", r.system("/etc/pip.conf"), r.system("/etc/xdg/pip/pip.conf"),
-	})
+	}) {
+		configs = append(configs, r.ini(path, ini.LoadOptions{AllowPythonMultilineValues: true}))
+	}
+	return configs
+}
+
+// pipIndex returns the main index, and allows the others.
+func (r *reader) pipIndex() (index setting) {
 	values := map[string]setting{}
 	for _, key := range []string{"index-url", "extra-index-url", "find-links", "proxy"} {
 		values[key] = r.env("PIP_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_")))
 	}
-	var configs []tree
-	for _, path := range paths {
-		configs = append(configs, r.ini(path, ini.LoadOptions{AllowPythonMultilineValues: true}))
-	}
+	configs := r.pipConfigs()
 	for _, section := range []string{"install", "global"} {
 		for _, config := range configs {
 			for key := range values {

@@ -112,6 +112,7 @@ func (a *Server) routes() http.Handler {
 		"GET /v1/policies/{name}":              func(r *http.Request) (any, error) { return a.policy(r.PathValue("name")) },
 		"GET /v1/files path digest":            a.file,
 		"GET /v1/review path task diff urgent": a.review,
+		"GET /v1/remotes path":                 func(r *http.Request) (any, error) { return a.Files.Remotes(callerOf(r).user, r.FormValue("path")) },
 		"POST /v1/approvals path digest all":   a.approve,
 		"POST /v1/reversions path":             a.revert,
 	} {

@@ -30,8 +30,8 @@ func parsePolicy(r *http.Request, data []byte) (*policy.Policy, error) {
 	if err != nil {
 		return nil, fault.Invalid.Of(err)
 	}
-	if len(policies[0].Spec.Credentials) > 0 && callerOf(r).UID != 0 {
-		return nil, fault.Forbidden.Errorf("only root's policies may name a secret (use one from the daemon's --policy-dir by its name, with no flag that changes it)")
+	if policies[0].Spec.NamesSecret() && callerOf(r).UID != 0 {
+		return nil, fault.Forbidden.Errorf("only root's policies may name a secret (lend your own with --secret, or use one from the daemon's --policy-dir by its name, with no flag that changes it)")
 	}
 	return policies[0], nil
 }
@@ -52,6 +52,7 @@ func (a *Server) startTask(r *http.Request) (any, error) {
 	spec := task.Spec{
 		ID: request.ID, Labels: request.Labels, Follows: request.PolicyName != "", Owner: caller.PID, DNS: resolvconf.Read(),
 		Origin: enforce.Origin{Caller: caller.user}, Home: request.Home, Writable: request.Writable, Confined: request.Confined,
+		Secrets: request.Secrets, Roots: request.Roots,
 	}
 	if spec.User, err = caller.userFor(request.UID); err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/events/sink"
 	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
@@ -32,6 +33,7 @@ type Config struct {
 	DNSGrace       time.Duration
 	MarkQuota      uint32
 	MetricsAddress string
+	CA             *gateway.Authority // for the tasks that are attached; may be nil
 	Log            eventlog.Limits
 	Sinks          []sink.Config
 	Kubernetes     *Kubernetes // nil unless the node's pods are followed
@@ -88,6 +90,7 @@ func (d *decoder) config(n *yaml.Node, c *Config) {
 		"dnsGrace":       yamlfile.Into(d, &c.DNSGrace, duration(time.Second, 24*time.Hour)),
 		"markQuota":      yamlfile.Into(d, &c.MarkQuota, ParseMarkQuota),
 		"metricsAddress": yamlfile.Into(d, &c.MetricsAddress, ParseAddress),
+		"ca":             func(n *yaml.Node) { c.CA = d.authority(n) },
 		"log":            func(n *yaml.Node) { d.log(n, &c.Log) },
 		"sinks":          func(n *yaml.Node) { c.Sinks = d.sinks(n) },
 		"kubernetes":     func(n *yaml.Node) { c.Kubernetes = d.kubernetes(n) },

@@ -2,6 +2,7 @@ package config
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -107,9 +108,14 @@ func TestThePackagedFileIsValidWithAndWithoutItsExamples(t *testing.T) {
 	}
 	dir := folder(t)
 	examples := regexp.MustCompile(`(?m)^#(\w|  )`).ReplaceAllString(string(content), "$1")
+	ca := exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", "ca.key", "-out", "ca.pem", "-subj", "/CN=node")
+	if ca.Dir = dir; ca.Run() != nil {
+		t.Fatal("openssl has made no CA")
+	}
+	examples = regexp.MustCompile(`/etc/seamwall/(secrets/)?ca\.`).ReplaceAllString(examples, "ca.")
 	examples = regexp.MustCompile(`/etc/seamwall/secrets/\w+`).ReplaceAllString(examples, "good")
 	examples = regexp.MustCompile(`/etc/seamwall/\w+`).ReplaceAllString(strings.Replace(examples, "group: seamwall", "group: 0", 1), dir)
-	if c, err := parse(filepath.Join(dir, "config.yaml"), []byte(examples)); err != nil || len(c.Sinks) != 3 || c.MetricsAddress == "" {
+	if c, err := parse(filepath.Join(dir, "config.yaml"), []byte(examples)); err != nil || len(c.Sinks) != 3 || c.CA == nil || c.MetricsAddress == "" {
 		t.Errorf("got %+v, %v", c, err)
 	}
 }

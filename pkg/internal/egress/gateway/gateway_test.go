@@ -2,6 +2,9 @@ package gateway
 
 import (
 	"bufio"
+	"bytes"
+	"context"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -11,8 +14,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"net/url"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -34,7 +39,25 @@ func must(t testing.TB, errs ...error) {
 }
 
 func credential(upstream, dir string) policy.Credential {
-	return policy.Credential{Name: "m", Upstream: upstream, Header: "x-api-key", Secret: policy.FileRef{File: dir + "/secret"}, Allow: []string{"* /v1/*"}}
+	return policy.Credential{Name: "m", Upstream: upstream, Header: "x-api-key", Secret: policy.FileRef{File: dir + "/secret"}, Allow: []string{"* /v1/*"}, Env: policy.Variables{URL: "U", Token: "T"}}
+}
+
+// listening is a task that is enforced, and that hands on what is reported of it.
+type listening chan event.Event
+
+func (l listening) Report(e event.Event)                    { l <- e }
+func (listening) Record(context.Context, event.Event) error { return nil }
+func (listening) Audited() bool                             { return false }
+func (listening) LookUp(context.Context, string) ([]netip.Addr, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func settingsOf(t testing.TB, c policy.Credential, rules ...policy.Rule) Settings {
+	p := policy.New("p")
+	p.Spec.Credentials, p.Spec.Egress.Allow = []policy.Credential{c}, rules
+	ev, err := policy.NewEvaluator(p, nil)
+	must(t, err)
+	return Settings{Evaluator: ev, Addresses: AddressesOf(ev), Credentials: p.Spec.Credentials, Seed: seed}
 }
 
 // start returns a way to connect to a gateway, and its events.
@@ -44,15 +67,14 @@ func start(t *testing.T, limits Limits, upstream http.HandlerFunc) (dial func(re
 	c.CA.File, events = dir+"/ca", make(chan event.Event, 100)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err, os.WriteFile(c.Secret.File, []byte(secret), 0o600), os.WriteFile(c.CA.File, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
-	g := New(limits, func(e event.Event) { events <- e })
-	g.Update(Settings{Credentials: []policy.Credential{c}, Seed: seed})
+	g := New(limits, listening(events), nil, settingsOf(t, c))
 	t.Cleanup(func() { g.Close(); server.Close(); _ = listener.Close() })
 	return func(request string) net.Conn {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		must(t, err)
 		theirs, err := listener.AcceptTCP()
 		must(t, err, conn.SetDeadline(time.Now().Add(time.Minute)))
-		g.Serve(theirs, Caller{})
+		g.Serve(theirs, Caller{Asked: OnLoopback})
 		t.Cleanup(func() { _ = conn.Close() })
 		fmt.Fprint(conn, strings.ReplaceAll(request, "$HEAD", fmt.Sprintf("HTTP/1.1\r\nHost: %s\r\nX-Api-Key: %s\r\n", OnLoopback, tokenOf(seed, "m"))))
 		return conn
@@ -89,7 +111,7 @@ func TestAConnectionIsKeptOnlyAfterAWholeBody(t *testing.T) {
 
 func TestIdleConnectionsEnd(t *testing.T) {
 	const short = 200 * time.Millisecond
-	dial, _ := start(t, Limits{Connections: 16, HeaderBytes: 4096, Header: short, Idle: short, Stall: short}, func(w http.ResponseWriter, r *http.Request) {
+	dial, _ := start(t, Limits{Connections: 16, Requests: 16, HeaderBytes: 4096, Header: short, Idle: short, Stall: short}, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/v1/early" {
 			answerEarly(w, r)
 		} else if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/v1/silent" {
@@ -202,20 +224,25 @@ func TestSecretsAreReadAsSavedAndOnlyFromRoot(t *testing.T) {
 		own := credential("", dir)
 		own.Prefix = "Bearer "
 		must(t, c.make(own.Secret.File))
-		got, _, err := readSecret(&own, nil)
+		got, _, err := secretOf(&own, new(Settings))
 		if text := fmt.Sprint(err); c.want == "" && (err != nil || got != secret) || !strings.Contains(text, c.want) || strings.Contains(text, "hunter") {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
 		}
-		if _, err := Vet(&own, []string{dir}); err == nil || !strings.Contains(err.Error(), "the task can write") {
+		if _, err := Vet(&own, &Settings{Writable: []string{dir}}); err == nil || !strings.Contains(err.Error(), "the task can write") {
 			t.Errorf("case %d in the task's own folder: %v", i, err)
 		}
 	}
 }
 
 func TestProxiesAreKeptOutOfTheWay(t *testing.T) {
-	got := Environ(map[string]string{"KEY": "token"}, []string{"KEY=real", "HTTP_PROXY=p", "no_proxy=a.test,127.0.0.1"})
-	if want := "HTTP_PROXY=p KEY=token NO_PROXY=a.test,127.0.0.1,169.254.77.77 no_proxy=a.test,127.0.0.1,169.254.77.77"; strings.Join(got, " ") != want {
-		t.Error(got)
+	spec, env := &policy.Spec{Credentials: []policy.Credential{credential("https://b.test", "")}}, []string{"KEY=real", "HTTP_PROXY=p", "no_proxy=a.test,127.0.0.1"}
+	spec.Egress.Allow = []policy.Rule{{To: []policy.Destination{{Name: "*.c.test"}}, Requests: []string{}}, {To: []policy.Destination{{Name: "plain.test"}}}}
+	got := Environ(Setup(spec, map[string]string{"KEY": "token"}, "/trust", env), env)
+	const around = "=a.test,127.0.0.1,169.254.77.77,.c.test,b.test"
+	for _, want := range []string{"HTTP_PROXY=p", "KEY=token", "NO_PROXY" + around, "no_proxy" + around} {
+		if !slices.Contains(got, want) || slices.Contains(got, "KEY=real") {
+			t.Errorf("want %s in %q", want, got)
+		}
 	}
 }
 
@@ -227,18 +254,19 @@ func FuzzJudge(f *testing.F) {
 	} {
 		f.Add(fmt.Sprintf(request, token))
 	}
-	routes := map[string]*route{"m": {Credential: credential("https://a.test", ""), token: token}}
+	g := &Gateway{task: listening(nil)}
+	now := g.rulesOf(settingsOf(f, credential("https://a.test", "")))
 	f.Fuzz(func(t *testing.T, request string) {
-		x := new(exchange)
+		x := &exchange{conn: &conn{gateway: g}}
 		r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(request)))
-		if err != nil || x.judge(r, routes) != nil {
+		if err != nil || x.judge(r, now) != nil {
 			return
 		}
 		dropUnsafe(r.Header, "x-api-key")
 		query, _ := url.ParseQuery(x.query)
-		if !strings.Contains(request, token) && !strings.Contains(strings.ToLower(request), "basic") || !strings.HasPrefix(x.path, "/v1/") || strings.Contains(x.path, "/../") ||
+		if !strings.Contains(request, token) && !strings.Contains(strings.ToLower(request), "basic") || !strings.HasPrefix(x.request.Path, "/v1/") || strings.Contains(x.request.Path, "/../") ||
 			query.Has("key") || query.Has("_method") || r.Header.Get("Authorization")+r.Header.Get("X-Api-Key")+r.Header.Get("X_api_key")+r.Header.Get("Cookie") != "" {
-			t.Fatalf("%q passed as %q ? %q with %v", request, x.path, x.query, r.Header)
+			t.Fatalf("%q passed as %q ? %q with %v", request, x.request.Path, x.query, r.Header)
 		}
 	})
 }
@@ -247,7 +275,7 @@ func FuzzJudge(f *testing.F) {
 func FuzzAnswerHeader(f *testing.F) {
 	f.Add("//a.test/x?y", "<https://a.test:443/>; rel=next, <b", secret)
 	upstream, _ := url.Parse("https://a.test/v1/")
-	x := &exchange{route: &route{Credential: credential("https://a.test", "")}}
+	x := &exchange{route: &route{credential: new(credential("https://a.test", ""))}, to: endpoint{"a.test", 443}}
 	f.Fuzz(func(t *testing.T, location, link, other string) {
 		out := httptest.NewRecorder()
 		maps.Copy(out.Header(), http.Header{"Location": {location}, "Link": {link}, "Other": {other + secret}})
@@ -256,4 +284,49 @@ func FuzzAnswerHeader(f *testing.F) {
 			t.Fatal(out.Header())
 		}
 	})
+}
+
+// At a host's own name, what passes is a read below its folder or bears the token, and has one reading.
+func FuzzJudgeAtHost(f *testing.F) {
+	token := tokenOf(seed, "m")
+	for _, request := range []string{
+		"GET /simple/a?b=c HTTP/1.1\r\nHost: a.test\r\nX_Other: %s\r\n\r\n", "PUT /v1/a HTTP/1.1\r\nHost: A.test.:443\r\nX-Api-Key: %s\r\nContent-Length: 1\r\n\r\na",
+		"GET /simple/@a%%2fb HTTP/1.1\r\nHost: a.test\r\nUpgrade: h2c\r\nX-Http-Method: %s\r\n\r\n",
+	} {
+		f.Add(fmt.Sprintf(request, token))
+	}
+	g := &Gateway{task: listening(nil)}
+	now := g.rulesOf(settingsOf(f, credential("https://a.test", ""), policy.Rule{To: []policy.Destination{{Name: "a.test"}}, Requests: []string{"GET /simple/*"}}))
+	f.Fuzz(func(t *testing.T, request string) {
+		x := &exchange{conn: &conn{gateway: g, name: "a.test", Caller: Caller{Asked: netip.AddrPortFrom(now.Addresses.ByKey["a.test"], 443)}}}
+		x.conn.heads.note([]byte(request), 0, DefaultLimits.HeaderBytes)
+		r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(request)))
+		if err != nil || x.judge(r, now) != nil {
+			return
+		}
+		decoded, _ := url.PathUnescape(x.request.Path)
+		isRead := (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength == 0 && strings.HasPrefix(path.Clean(decoded)+"/", "/simple/") && r.Header.Get("Authorization") == ""
+		if x.to != (endpoint{"a.test", 443}) || r.Header.Get("X-Http-Method-Override") != "" || x.request.Method == policy.WebSocket ||
+			x.credential() == nil && !isRead || x.credential() != nil && !strings.HasPrefix(path.Clean(decoded)+"/", "/v1/") {
+			t.Fatalf("%q passed as %+v", request, x.request)
+		}
+	})
+}
+
+func TestASeedAlwaysGivesTheSameCA(t *testing.T) {
+	own, leaves := AuthorityOf(seed), &leaves{authority: func() *Authority { return AuthorityOf(seed) }}
+	if !bytes.Equal(own.PEM(), AuthorityOf(seed).PEM()) {
+		t.Error("a restart would change it")
+	}
+	leaf, err := leaves.get("a.test")
+	must(t, err)
+	parsed, err := x509.ParseCertificate(leaf.Certificate[0])
+	must(t, err)
+	for a, want := range map[*Authority]bool{own: true, AuthorityOf("another"): false} {
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(a.PEM())
+		if _, err := parsed.Verify(x509.VerifyOptions{Roots: roots, DNSName: "a.test"}); (err == nil) != want {
+			t.Errorf("under %s: %v", a.certificate.Subject, err)
+		}
+	}
 }

@@ -19,6 +19,7 @@ type masker struct {
 	http.ResponseWriter
 	hidden  []string
 	longest int
+	whole   bool // the answer is small, and nobody waits for a part of it
 
 	mu       sync.Mutex
 	window   []byte // the last bytes so far
@@ -36,24 +37,29 @@ func newMasker(w http.ResponseWriter, hidden []string) *masker {
 	return m
 }
 
-func (m *masker) maskHeader() {
-	header := m.Header()
+func maskHeader(header http.Header, hidden []string) {
 	for name, values := range header {
-		for _, secret := range m.hidden {
+		for _, secret := range hidden {
 			for i := range values {
-				values[i] = strings.ReplaceAll(values[i], secret, strings.Repeat("*", len(secret)))
+				if strings.Contains(values[i], secret) {
+					values[i] = strings.ReplaceAll(values[i], secret, strings.Repeat("*", len(secret)))
+				}
 			}
-			if strings.Contains(strings.ToLower(name), strings.ToLower(secret)) {
+			if len(name) >= len(secret) && strings.Contains(strings.ToLower(name), strings.ToLower(secret)) {
+				delete(header, name)
+			}
+			if name == "Set-Cookie" { // a session would be a credential too
 				delete(header, name)
 			}
 		}
 	}
-	header.Del("Set-Cookie") // a session would be a credential too
-	header.Del("Alt-Svc")
 }
 
+// Unwrap lets a WebSocket take the connection.
+func (m *masker) Unwrap() http.ResponseWriter { return m.ResponseWriter }
+
 func (m *masker) WriteHeader(status int) {
-	m.maskHeader()
+	maskHeader(m.Header(), m.hidden)
 	if _, typed := m.Header()["Content-Type"]; !typed && status >= http.StatusOK {
 		m.Header()["Content-Type"] = nil // so that net/http guesses none
 	}
@@ -61,18 +67,15 @@ func (m *masker) WriteHeader(status int) {
 }
 
 func (m *masker) Write(p []byte) (int, error) {
+	if len(m.hidden) == 0 {
+		return m.ResponseWriter.Write(p)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	unwritten := len(m.window) - m.held
 	m.window = append(m.window, p...)
 	for _, secret := range m.hidden {
-		for rest := m.window; ; {
-			at := bytes.Index(rest, []byte(secret))
-			if at < 0 {
-				break
-			}
-			rest = rest[at+copy(rest[at:], strings.Repeat("*", len(secret))):]
-		}
+		star(m.window, []byte(secret))
 	}
 	kept := m.window[max(0, len(m.window)-m.longest+1):]
 	m.held = min(len(kept)-1-bytes.LastIndexAny(kept, "\n\r\x00"), len(m.window)-unwritten)
@@ -84,6 +87,9 @@ func (m *masker) Write(p []byte) (int, error) {
 
 // hold counts from the end of each write or flush, as the time that the task takes to read is not the upstream's.
 func (m *masker) hold() {
+	if m.whole {
+		return
+	}
 	if m.written = time.Now(); m.held > 0 && m.timer == nil {
 		m.timer = time.AfterFunc(holdFor, m.release)
 	} else if m.held > 0 {
@@ -123,5 +129,5 @@ func (m *masker) finish() {
 		m.timer.Stop()
 	}
 	m.writeHeld()
-	m.maskHeader()
+	maskHeader(m.Header(), m.hidden)
 }

@@ -2,19 +2,15 @@ package gateway
 
 import (
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/host/onnode"
-	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
+	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -23,14 +19,31 @@ import (
 const (
 	maxSecret = 16 << 10
 	maxRoots  = 1 << 20
-	maxLinks  = 16
+
+	// MaxLentRoots bounds each of a task's Loans.Roots. A system's whole bundle fits.
+	MaxLentRoots = 256 << 10
 )
 
-// Vet returns why a task cannot use a credential now, or else perhaps a warning. It takes the folders that the task can write as root.
-func Vet(c *policy.Credential, writable []string) (warning string, err error) {
-	_, open, err := readSecret(c, writable)
+// Loans are what the starter of a task has given its gateway.
+type Loans struct {
+	// Secrets are by their credentials' names. No store may hold one.
+	Secrets map[string]Secret `json:"-"`
+	// Roots are certificates in PEM: those of each lent credential's ca.file, by its
+	// path, and under "" those that the task's programs trust beside the system's.
+	Roots map[string]string `json:"roots,omitempty"`
+}
+
+// A Secret is lent for one upstream, whatever a later policy names.
+type Secret struct {
+	Upstream string `json:"upstream"`
+	Text     string `json:"text"`
+}
+
+// Vet returns why a task cannot use a credential now, or else perhaps a warning.
+func Vet(c *policy.Credential, s *Settings) (warning string, err error) {
+	_, open, err := secretOf(c, s)
 	if err == nil {
-		_, err = readRoots(c, writable)
+		_, err = rootsOf(c, s)
 	}
 	if err != nil {
 		return "", fmt.Errorf("credential %s: %w", c.Name, err)
@@ -40,13 +53,23 @@ func Vet(c *policy.Credential, writable []string) (warning string, err error) {
 	return warning, nil
 }
 
-// readSecret is called for each request, so a new secret counts at once and none is kept.
-func readSecret(c *policy.Credential, writable []string) (secret string, open bool, err error) {
-	content, mode, err := readTrusted(c.Secret.File, maxSecret, writable)
-	if err != nil {
-		return "", false, err
+// secretOf reads a file for each request, so a new secret counts at once and none is kept.
+func secretOf(c *policy.Credential, s *Settings) (secret string, open bool, err error) {
+	if lent := s.Loans.Secrets[c.Name]; c.IsLent() && lent.Upstream == c.Upstream {
+		return lent.Text, false, nil
+	} else if c.IsLent() {
+		return "", false, fmt.Errorf("it names no secret, and none was lent for %s (give run --secret %s=VARIABLE, or attach --secret %[2]s=FILE)", c.Upstream, c.Name)
 	}
-	secret, problem := yamlfile.DecodeText(content)
+	content, mode, err := readTrusted(c.Secret.File, maxSecret, s.Writable)
+	if err == nil {
+		secret, err = ParseSecret(c, c.Secret.File, content)
+	}
+	return secret, mode&0o004 != 0, err
+}
+
+// ParseSecret takes one as people save or paste it. Its errors call it by the name of its source.
+func ParseSecret(c *policy.Credential, source string, content []byte) (string, error) {
+	secret, err := text.Decode(content)
 	secret = strings.TrimSpace(secret)
 	if n := len(secret); n > 1 && secret[0] == secret[n-1] && strings.ContainsRune(`"'`, rune(secret[0])) && c.Username == "" {
 		secret = secret[1 : n-1]
@@ -55,99 +78,51 @@ func readSecret(c *policy.Credential, writable []string) (secret string, open bo
 		secret = strings.TrimPrefix(secret, c.Prefix)
 	}
 	switch {
-	case problem != nil:
-		err = fmt.Errorf("%s is not text in UTF-8 or UTF-16", c.Secret.File)
+	case len(content) > maxSecret:
+		return "", fmt.Errorf("%s is over the limit of %d KiB", source, maxSecret>>10)
+	case err != nil || strings.ContainsRune(secret, utf8.RuneError):
+		return "", fmt.Errorf("%s is not text in UTF-8 or UTF-16", source)
 	case secret == "":
-		err = fmt.Errorf("%s is empty", c.Secret.File)
+		return "", fmt.Errorf("%s is empty", source)
 	case !httpguts.ValidHeaderFieldValue(secret):
-		err = fmt.Errorf("%s must hold the secret alone, on one line", c.Secret.File)
+		return "", fmt.Errorf("%s must hold the secret alone, on one line", source)
 	case c.Username == "" && strings.ContainsFunc(secret, func(c rune) bool { return c > '~' }):
-		err = fmt.Errorf("%s has a character that is not ASCII, such as a curly quote or an invisible space", c.Secret.File)
+		return "", fmt.Errorf("%s has a character that is not ASCII, such as a curly quote or an invisible space", source)
 	}
-	return secret, mode&0o004 != 0, err
+	return secret, nil
 }
 
-// readRoots returns nil for the node's own.
-func readRoots(c *policy.Credential, writable []string) (*x509.CertPool, error) {
-	if c.CA.File == "" {
+func (r *route) roots() (*x509.CertPool, error) { return rootsOf(r.credential, &r.rules.Settings) }
+
+// rootsOf returns nil for the node's own. Only root says whom its secrets may go to. The credential may be nil.
+func rootsOf(c *policy.Credential, s *Settings) (_ *x509.CertPool, err error) {
+	roots, content := x509.NewCertPool(), []byte(s.Loans.Roots[""])
+	switch isRoots := c != nil && !c.IsLent(); {
+	case c != nil && c.CA.File != "" && isRoots:
+		content, _, err = readTrusted(c.CA.File, maxRoots, s.Writable)
+	case c != nil && c.CA.File != "":
+		content = []byte(s.Loans.Roots[c.CA.File])
+	case isRoots || len(content) == 0:
 		return nil, nil
+	default:
+		if system, err := x509.SystemCertPool(); err == nil { // a node may have none
+			roots = system
+		}
+		roots.AppendCertsFromPEM(content)
+		return roots, nil
 	}
-	content, _, err := readTrusted(c.CA.File, maxRoots, writable)
-	if err != nil {
-		return nil, err
+	if err == nil && !roots.AppendCertsFromPEM(trust.Roots{}.With(content).PEM()) {
+		err = fmt.Errorf("%s holds no certificate in PEM", c.CA.File)
 	}
-	roots := x509.NewCertPool()
-	if text, _ := yamlfile.DecodeText(content); !roots.AppendCertsFromPEM([]byte(text)) {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", c.CA.File)
-	}
-	return roots, nil
+	return roots, err
 }
 
-// readTrusted reads a file that only root can have written, by links that only root can have made.
-// Otherwise a task could put in a key of its own, or point the daemon at any file.
-func readTrusted(name string, limit int64, writable []string) (content []byte, mode uint32, err error) {
-	fd, info, err := resolve(name, writable)
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", name, err)
-	}
-	defer unix.Close(fd)
-	switch {
-	case info.Mode&unix.S_IFMT != unix.S_IFREG:
-		return nil, 0, fmt.Errorf("%s is not a regular file", name)
-	case info.Uid != 0 || info.Mode&0o022 != 0:
-		return nil, 0, fmt.Errorf("others than root can change %s (chown root, and chmod 600 it)", name)
-	}
-	f, err := os.OpenFile(fmt.Sprint("/proc/self/fd/", fd), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
-	}
-	defer f.Close()
-	if content, err = io.ReadAll(io.LimitReader(f, limit+1)); int64(len(content)) > limit {
-		err = fmt.Errorf("%s is over the limit of %d KiB", name, limit>>10)
-	}
-	return content, info.Mode, err
-}
-
-// resolve returns an O_PATH descriptor. The kernel follows no link for it.
-func resolve(name string, writable []string) (fd int, info unix.Stat_t, err error) {
-	root, err := unix.Open(onnode.Path("/"), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, info, err
-	}
-	defer unix.Close(root)
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	for reached, rest, links := "/", name, 0; links <= maxLinks; {
-		var next string
-		next, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
-		reached = path.Join(reached, next)
-		for _, folder := range writable {
-			if nofollow.Within(reached, folder) {
-				return -1, info, fmt.Errorf("the task can write %s as root (keep the file in %s)", folder, policy.SecretsFolder)
-			}
-		}
-		if fd, err = unix.Openat2(root, "."+reached, how); err != nil {
-			return -1, info, err
-		}
-		var target [unix.PathMax]byte
-		size, isLink := 0, false
-		if err = unix.Fstat(fd, &info); err == nil && info.Mode&unix.S_IFMT == unix.S_IFLNK {
-			isLink = true
-			size, err = unix.Readlinkat(fd, "", target[:])
-		}
-		if err == nil && !isLink && rest == "" {
-			return fd, info, nil
-		}
-		switch _ = unix.Close(fd); {
-		case err != nil:
-			return -1, info, err
-		case !isLink:
-			continue
-		case info.Uid != 0:
-			return -1, info, fmt.Errorf("the link %s is not root's", reached)
-		}
-		if reached, rest, links = path.Dir(reached), string(target[:size])+"/"+rest, links+1; target[0] == '/' {
-			reached = "/"
-		}
-	}
-	return -1, info, unix.ELOOP
+// ReadRoots returns the certificates in a lent credential's ca.file, which it reads as the caller.
+func ReadRoots(name string, caller nofollow.User) (roots string, err error) {
+	err = caller.Do(func() error {
+		content, _, err := readFile(name, MaxLentRoots, nil, caller.UID)
+		roots = string(trust.Roots{}.With(content).PEM())
+		return err
+	})
+	return roots, err
 }

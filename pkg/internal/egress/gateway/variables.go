@@ -1,30 +1,24 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
 	"github.com/seamwall/seamwall/pkg/policy"
-)
-
-// Where tasks find the gateway. Running tasks hold these in their variables, so they never change.
-var (
-	// OnLoopback is for a task whose sockets are the node's kernel's. BPF redirects it, so nothing listens there.
-	OnLoopback = netip.MustParseAddrPort("127.0.0.1:977")
-	// OverLink is for a task that is seen only at a link. Only root can listen on its port.
-	OverLink = netip.MustParseAddrPort("169.254.77.77:977")
 )
 
 const tokenPrefix = "seamwall_"
 
-// NewSeed returns what a new task's tokens are made from.
+// NewSeed returns what a new task's tokens and CA are made from.
 func NewSeed() string { return rand.Text() }
 
 // HasOwnStack reports whether a container runtime, by its name, keeps its sockets from the node's kernel.
@@ -48,29 +42,46 @@ func Variables(credentials []policy.Credential, access client.Gateway) map[strin
 		address = OverLink
 	}
 	for _, c := range credentials {
-		variables[c.Env.URL], variables[c.Env.Token] = fmt.Sprintf("http://%s/%s%s", address, c.Name, c.Path()), tokenOf(access.Seed, c.Name)
+		if variables[c.Env.Token] = tokenOf(access.Seed, c.Name); c.Env.URL != "" {
+			variables[c.Env.URL] = fmt.Sprintf("http://%s/%s%s", address, c.Name, c.Path())
+		}
 	}
 	return variables
 }
 
-// AroundProxy returns the variables with what keeps an environment's proxy out of the way to the gateway.
-func AroundProxy(variables map[string]string, env []string) map[string]string {
-	set, proxied := map[string]string{}, false
-	for _, pair := range env {
-		name, value, _ := strings.Cut(pair, "=")
-		set[name], proxied = value, proxied || value != "" && slices.Contains([]string{"http_proxy", "https_proxy", "all_proxy"}, strings.ToLower(name))
+// Setup returns all the variables to set in the environment of a task that uses the gateway. It takes
+// those of its credentials, and the folder in which it has the files that trust its CA.
+func Setup(spec *policy.Spec, tokens map[string]string, trustDir string, env []string) map[string]string {
+	variables := trust.Variables(trustDir, env)
+	maps.Copy(variables, aroundProxy(spec, env))
+	maps.Copy(variables, forGit(spec, env))
+	maps.Copy(variables, tokens)
+	return variables
+}
+
+// aroundProxy keeps an environment's proxy out of the way to the gateway.
+func aroundProxy(spec *policy.Spec, env []string) map[string]string {
+	if !slices.ContainsFunc(env, func(pair string) bool {
+		name, value, _ := strings.Cut(strings.ToLower(pair), "=")
+		return value != "" && slices.Contains([]string{"http_proxy", "https_proxy", "all_proxy"}, name)
+	}) {
+		return nil
 	}
-	if len(variables) == 0 || !proxied {
-		return variables
-	}
-	variables = maps.Clone(variables)
-	for name, other := range map[string]string{"no_proxy": "NO_PROXY", "NO_PROXY": "no_proxy"} {
-		list, found := set[name]
-		if !found {
-			list = set[other]
+	hosts := []string{OnLoopback.Addr().String(), OverLink.Addr().String()}
+	p := policy.New("setup")
+	p.Spec = *spec
+	if ev, err := policy.NewEvaluator(p, nil); err == nil { // or else no task starts
+		for _, h := range ev.Hosts() {
+			hosts = append(hosts, cmp.Or(strings.TrimPrefix(h.Key, "*"), "*"))
 		}
-		for _, address := range []netip.AddrPort{OnLoopback, OverLink} {
-			if host := address.Addr().String(); list != "*" && !slices.Contains(strings.Split(list, ","), host) {
+	}
+	variables := map[string]string{}
+	for name, other := range map[string]string{"no_proxy": "NO_PROXY", "NO_PROXY": "no_proxy"} {
+		list := cmp.Or(trust.Getenv(env, name), trust.Getenv(env, other))
+		for _, host := range hosts {
+			if list == "*" || host == "*" {
+				list = "*"
+			} else if !slices.Contains(strings.Split(list, ","), host) {
 				list = strings.TrimPrefix(list+","+host, ",")
 			}
 		}
@@ -79,12 +90,38 @@ func AroundProxy(variables map[string]string, env []string) map[string]string {
 	return variables
 }
 
+// forGit has git give each upstream the task's token, and ask none of the user's helpers.
+func forGit(spec *policy.Spec, env []string) map[string]string {
+	var settings [][2]string
+	credentials := slices.Clone(spec.Credentials)
+	slices.SortStableFunc(credentials, func(a, b policy.Credential) int { return len(a.Upstream) - len(b.Upstream) }) // the last that matches counts
+	for _, c := range credentials {
+		if key := "credential." + c.Upstream + ".helper"; c.IsForGit() {
+			helper := fmt.Sprintf(`!f() { echo username=task; echo "password=$%s"; }; f`, c.Env.Token)
+			settings = append(settings, [2]string{key, ""}, [2]string{key, helper})
+		}
+	}
+	return GitSettings(env, settings)
+}
+
+// GitSettings returns the variables that give git more settings than an environment does already.
+func GitSettings(env []string, settings [][2]string) map[string]string {
+	variables := map[string]string{}
+	count, _ := strconv.Atoi(trust.Getenv(env, "GIT_CONFIG_COUNT")) // mostly, it is not set
+	for _, setting := range settings {
+		variables[fmt.Sprint("GIT_CONFIG_KEY_", count)], variables[fmt.Sprint("GIT_CONFIG_VALUE_", count)] = setting[0], setting[1]
+		count++
+		variables["GIT_CONFIG_COUNT"] = strconv.Itoa(count)
+	}
+	return variables
+}
+
 // Environ returns an environment with the variables in place of any that it has by their names.
 func Environ(variables map[string]string, env []string) []string {
-	variables = AroundProxy(variables, env)
 	env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
-		return variables[name] != ""
+		_, replaced := variables[name]
+		return replaced
 	})
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		env = append(env, name+"="+variables[name])

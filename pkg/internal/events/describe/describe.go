@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -151,9 +152,29 @@ func remedy(e *event.Event, allow string) string {
 		}
 		fallthrough
 	case event.ReasonPrivateAddress:
+		if e.Request != nil {
+			return "add private: true to its rule or its credential"
+		}
 		return fmt.Sprintf("add the rule {to: %q, private: true} to a --policy file", to)
 	case event.ReasonRequestNotAllowed:
-		return "root can add it to the credential's allow"
+		if e.Request == nil || len(e.Request.Path) >= event.MaxPath {
+			return ""
+		}
+		r := policy.Request{Method: e.Request.Method, Path: e.Request.Path}
+		if e.Request.Credential == "" && r.IsGitFetch() { // which takes two requests
+			return allow + text.ShellWord(to.String()) + ", which opens reads with no login"
+		}
+		return text.Escape(RequestRemedy(r, host(d), e.Request.Credential))
+	case event.ReasonGatewayOnly:
+		if to.Name == "" || d.Port == 0 || d.Address.IsValid() || d.Protocol != "tcp" || e.Detail != "" {
+			return ""
+		}
+		return allow + text.ShellWord(to.String())
+	case event.ReasonUntrusted:
+		if e.Process != nil && path.Base(e.Process.Exe) == "java" {
+			return "set no javax.net.ssl.trustStore of your own, and name your CA's file in $SSL_CERT_FILE"
+		}
+		return "have it trust the file in $SSL_CERT_FILE"
 	case event.ReasonNoName:
 		return "if that is intended, give its rule verify: none"
 	case event.ReasonNotCaller:
@@ -163,6 +184,44 @@ func remedy(e *event.Event, allow string) string {
 	default:
 		return ""
 	}
+}
+
+// RequestRemedy says which rule would allow a request that bore a credential's token or, given no credential, none.
+func RequestRemedy(r policy.Request, host, credential string) string {
+	switch rule := r.Rule(); {
+	case rule == "":
+		return ""
+	case credential != "":
+		return fmt.Sprintf("add %q to the allow of credential %s", rule, credential)
+	default:
+		return fmt.Sprintf("add %q to the requests of a rule for %s", rule, host)
+	}
+}
+
+// Remotes lists a repository's URLs, without any login that one holds.
+func Remotes(urls []string) string {
+	shown := make([]string, len(urls))
+	for i, url := range urls {
+		shown[i] = text.Clip(login.ReplaceAllString(url, "://"), 200)
+	}
+	return strings.Join(shown, ", ")
+}
+
+var login = regexp.MustCompile(`://[^/]*@`)
+
+// Answer gives the credential and the status of a request that was forwarded.
+func Answer(e *event.Event) string {
+	if e.Request == nil || e.Verdict == event.Denied {
+		return ""
+	}
+	var parts []string
+	if e.Request.Credential != "" {
+		parts = append(parts, "with credential "+text.Escape(e.Request.Credential))
+	}
+	if e.Request.Status != 0 {
+		parts = append(parts, fmt.Sprint("answered ", e.Request.Status))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Amount gives an event's count and bytes, where they say anything.

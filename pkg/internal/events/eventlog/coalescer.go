@@ -1,6 +1,8 @@
 package eventlog
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -17,11 +19,17 @@ const (
 	eventBurst      = 2000
 )
 
+// Likewise for events that are recorded, which wait their turn and are never lost.
+const (
+	recordsPerSecond = 200
+	recordBurst      = 10_000
+)
+
 // window is how long repeats of an event are gathered before they are written.
 const window = 2 * time.Second
 
 // A Coalescer logs the first of an event at once, and its repeats as one event
-// with a count. It never waits for the disk, and is safe for concurrent use.
+// with a count. It is safe for concurrent use.
 type Coalescer struct {
 	log *Log
 
@@ -33,13 +41,14 @@ type Coalescer struct {
 
 // Each sort has a quota of its own, so that no flood hides a refusal of another kind.
 type sort struct {
-	kind    event.Kind
-	allowed bool
+	kind              event.Kind
+	allowed, recorded bool
 }
 
 type quota struct {
 	limiter *rate.Limiter
 	repeats map[repeatKey]*event.Event // nil while there has been none
+	entries map[repeatKey]*entry       // the latest that stands for each of the recorded events in repeats
 }
 
 type repeatKey struct {
@@ -78,7 +87,10 @@ func NewCoalescer(log *Log) *Coalescer {
 	return &Coalescer{log: log, byTask: map[string]map[sort]*quota{}}
 }
 
-func (c *Coalescer) quotaFor(e *event.Event) *quota {
+func (c *Coalescer) quotaFor(e *event.Event, recorded bool) *quota {
+	if c.timer == nil && !c.closed {
+		c.timer = time.AfterFunc(window, c.tick)
+	}
 	var task string
 	if e.Task != nil {
 		task = e.Task.ID
@@ -86,22 +98,21 @@ func (c *Coalescer) quotaFor(e *event.Event) *quota {
 	if c.byTask[task] == nil {
 		c.byTask[task] = map[sort]*quota{}
 	}
-	quotas, s := c.byTask[task], sort{e.Kind, e.Verdict == event.Allowed}
-	if quotas[s] == nil {
-		quotas[s] = &quota{rate.NewLimiter(eventsPerSecond, eventBurst), map[repeatKey]*event.Event{}}
+	quotas, s := c.byTask[task], sort{e.Kind, e.Verdict == event.Allowed, recorded}
+	if quotas[s] == nil && recorded {
+		quotas[s] = &quota{rate.NewLimiter(recordsPerSecond, recordBurst), map[repeatKey]*event.Event{}, map[repeatKey]*entry{}}
+	} else if quotas[s] == nil {
+		quotas[s] = &quota{rate.NewLimiter(eventsPerSecond, eventBurst), map[repeatKey]*event.Event{}, nil}
 	}
 	return quotas[s]
 }
 
-// Add logs an event that a task can cause at will.
+// Add logs an event that a task can cause at will. It never waits for the disk.
 func (c *Coalescer) Add(e event.Event) {
 	c.log.observe(&e)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.timer == nil && !c.closed {
-		c.timer = time.AfterFunc(window, c.tick)
-	}
-	q, key := c.quotaFor(&e), keyOf(&e)
+	q, key := c.quotaFor(&e, false), keyOf(&e)
 	if _, seen := q.repeats[key]; !seen {
 		if q.limiter.Allow() {
 			q.repeats[key] = nil
@@ -111,7 +122,46 @@ func (c *Coalescer) Add(e event.Event) {
 		e = event.Event{Kind: event.KindLost, Verdict: e.Verdict, Reason: e.Reason, Count: e.Count, Task: e.Task, Bytes: e.Bytes}
 		key = keyOf(&e)
 	}
+	q.fold(key, e)
+}
 
+// Record is Add that returns once the event, or one that it repeats, is in the log's file.
+func (c *Coalescer) Record(ctx context.Context, e event.Event) error {
+	key := keyOf(&e)
+	latest := c.record(key, e)
+	for ; latest == overQuota; latest = c.record(key, e) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+	if !c.log.isWritten(latest) {
+		return errors.New("the log cannot be written")
+	}
+	c.log.observe(&e)
+	return nil
+}
+
+var overQuota = new(entry)
+
+// record returns the entry that stands for an event.
+func (c *Coalescer) record(key repeatKey, e event.Event) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q := c.quotaFor(&e, true)
+	switch latest := q.entries[key]; {
+	case latest != nil && !latest.hasFailed():
+		q.fold(key, e)
+	case !q.limiter.Allow():
+		return overQuota
+	default:
+		q.repeats[key], q.entries[key] = nil, c.log.join(e)
+	}
+	return q.entries[key]
+}
+
+func (q *quota) fold(key repeatKey, e event.Event) {
 	sum := q.repeats[key]
 	if sum == nil {
 		q.repeats[key] = &e
@@ -135,7 +185,9 @@ func (c *Coalescer) tick() {
 	defer c.mu.Unlock()
 	for task, quotas := range c.byTask {
 		c.write(quotas)
-		maps.DeleteFunc(quotas, func(_ sort, q *quota) bool { return len(q.repeats) == 0 && q.limiter.Tokens() >= eventBurst })
+		maps.DeleteFunc(quotas, func(_ sort, q *quota) bool {
+			return len(q.repeats) == 0 && q.limiter.Tokens() >= float64(q.limiter.Burst())
+		})
 		if len(quotas) == 0 {
 			delete(c.byTask, task)
 		}
@@ -152,6 +204,7 @@ func (c *Coalescer) write(quotas map[sort]*quota) {
 		for key, sum := range q.repeats {
 			if sum == nil {
 				delete(q.repeats, key)
+				delete(q.entries, key)
 				continue
 			}
 			q.repeats[key] = nil
@@ -159,10 +212,13 @@ func (c *Coalescer) write(quotas map[sort]*quota) {
 			if key.kind != event.KindLost {
 				q.limiter.Reserve()
 			}
-			c.log.appendSeen(*sum)
+			if joined := c.log.join(*sum); q.entries != nil {
+				q.entries[key] = joined // so that a log which has since failed is noticed
+			}
 		}
 		if q.limiter.Tokens() < 0 {
 			clear(q.repeats)
+			clear(q.entries)
 		}
 	}
 }

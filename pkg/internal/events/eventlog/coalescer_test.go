@@ -86,3 +86,19 @@ func TestNoFloodHidesARefusalOfAnotherSort(t *testing.T) {
 		t.Error("a refusal was crowded out")
 	}
 }
+
+func TestARecordedEventWaitsItsTurnAndIsNeverLost(t *testing.T) {
+	dir := t.TempDir()
+	const distinct = recordBurst + 3*recordsPerSecond
+	synctest.Test(t, func(t *testing.T) {
+		f, began := NewCoalescer(open(t, dir)), time.Now()
+		for i := range distinct {
+			if err := f.Record(t.Context(), refusal("a", fmt.Sprint(i, ".test"))); err != nil || f.log.Stats().Seq != uint64(i+1) {
+				t.Fatalf("after %d events, %d are written (%v)", i+1, f.log.Stats().Seq, err)
+			}
+		}
+		if f.Close(); time.Since(began) < 2*time.Second || f.log.Stats().Lost > 0 {
+			t.Errorf("it took %s, and lost %d", time.Since(began), f.log.Stats().Lost)
+		}
+	})
+}

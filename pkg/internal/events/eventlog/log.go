@@ -113,6 +113,7 @@ func (l *Log) observe(e *event.Event) {
 	}
 }
 
+// writeEvent returns 0 if it fails.
 func (l *Log) writeEvent(e *event.Event) (seq uint64) {
 	l.mu.Lock()
 	defer l.unlock()
@@ -127,6 +128,9 @@ func (l *Log) writeEvent(e *event.Event) (seq uint64) {
 	}
 	if err != nil || e.Kind == event.KindLost && e.Reason != event.ReasonUndelivered {
 		l.stats.Lost += count
+	}
+	if err != nil {
+		return 0
 	}
 	return l.head.Last.Seq
 }

@@ -38,6 +38,15 @@ type entry struct {
 	done  chan struct{}
 }
 
+func (e *entry) hasFailed() bool {
+	select {
+	case <-e.done:
+		return e.seq.Load() == 0
+	default:
+		return false
+	}
+}
+
 // A Receipt waits for an event to be written, and returns its Seq. If the disk
 // does not answer, it returns that of the last event that was written.
 type Receipt func() uint64
@@ -50,6 +59,21 @@ func (l *Log) Append(e event.Event) Receipt {
 }
 
 func (l *Log) appendSeen(e event.Event) Receipt {
+	joined := l.join(e)
+	return func() uint64 {
+		if l.isWritten(joined) {
+			return joined.seq.Load()
+		}
+		return l.Stats().Seq
+	}
+}
+
+// isWritten waits for an entry, but not for a disk that does not answer.
+func (l *Log) isWritten(e *entry) bool {
+	return e != nil && (e.seq.Load() != 0 || l.await(e, patience) && e.seq.Load() != 0)
+}
+
+func (l *Log) join(e event.Event) *entry {
 	room := roomForRefused
 	if e.Verdict == event.Allowed {
 		room = roomForAllowed
@@ -57,14 +81,7 @@ func (l *Log) appendSeen(e event.Event) Receipt {
 		room = roomForOwn
 	}
 	e.Time = time.Now()
-	joined := l.enqueue(room, cmp.Or(e.Count, 1), func() uint64 { return l.writeEvent(&e) })
-	return func() uint64 {
-		l.await(joined, patience)
-		if joined != nil && joined.seq.Load() != 0 {
-			return joined.seq.Load()
-		}
-		return l.Stats().Seq
-	}
+	return l.enqueue(room, cmp.Or(e.Count, 1), func() uint64 { return l.writeEvent(&e) })
 }
 
 // enqueue returns nil if there is no room, and then counts so many occurrences as lost.

@@ -26,11 +26,15 @@ var (
 		event.ReasonNotAllowed, event.ReasonDenyRule, event.ReasonMetadata, event.ReasonPrivateAddress, event.ReasonNotResolver,
 		event.ReasonBadQuestion, event.ReasonNameNotAllowed, event.ReasonNotResolved, event.ReasonNoName, event.ReasonQUIC,
 		event.ReasonProtocol, event.ReasonIPOptions, event.ReasonRevoked, event.ReasonUnchecked, event.ReasonNotCaller,
-		event.ReasonFragment, event.ReasonForged, event.ReasonGatewayOnly,
+		event.ReasonFragment, event.ReasonForged, event.ReasonGatewayOnly, event.ReasonUntrusted,
 	}
 	requestReasons = map[event.Verdict][]event.Reason{
-		event.Allowed: {event.ReasonCredential, event.ReasonUpstreamFailed},
-		event.Denied:  {event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest, event.ReasonNoSecret},
+		event.Allowed: {event.ReasonCredential, event.ReasonRequestRule, event.ReasonUpstreamFailed},
+		event.Audited: {event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest},
+		event.Denied: {
+			event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest, event.ReasonNoSecret, event.ReasonRefNotAllowed, event.ReasonOtherProject,
+			event.ReasonDenyRule, event.ReasonPrivateAddress, event.ReasonMetadata, event.ReasonLogIO,
+		},
 	}
 	cutOffReasons = []event.Reason{event.ReasonEnded, event.ReasonQuarantined}
 	limitReasons  = []event.Reason{event.ReasonQuota, event.ReasonRate, event.ReasonBudget, event.ReasonTTL}

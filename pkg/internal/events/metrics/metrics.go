@@ -43,7 +43,7 @@ func New() *Metrics {
 	m.sockets = counter("seamwall_host_sockets_total", "Tasks' attempts on Unix sockets of the host that their policies do not list.", "verdict", "policy")
 	m.limits = counter("seamwall_limits_total", "Packets and calls that were over a quota, a rate, a budget or a TTL.", "verdict", "reason", "policy")
 	m.bytes = counter("seamwall_bytes_total", "TCP and UDP payload that tasks sent and received.", "direction", "policy")
-	m.requests = counter("seamwall_requests_total", "Requests to the credential gateway.", "verdict", "reason", "policy")
+	m.requests = counter("seamwall_requests_total", "Requests through the gateway.", "verdict", "reason", "policy")
 	m.gaps = counter("seamwall_gaps_total", "Times that something was not enforced or recorded as asked.", "reason")
 	for _, reason := range gapReasons {
 		m.gaps.WithLabelValues(string(reason))

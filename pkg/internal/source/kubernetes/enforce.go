@@ -93,7 +93,7 @@ func (s *Source) mustWait(uid string) (must, known bool) {
 		return true, true
 	}
 	chosen := s.policies.choose(s.cluster.policies.all(), p, lineage{}, namespace, node)
-	return chosen != nil && (chosen.Spec.Mode != policy.Audit || len(chosen.Spec.Credentials) > 0), true
+	return chosen != nil && (chosen.Spec.Mode != policy.Audit || chosen.Spec.UsesGateway()), true
 }
 
 // taskOf returns the newest task that matches, or nil.

@@ -37,6 +37,8 @@ type Options struct {
 
 // A Source follows one node's pods.
 type Source struct {
+	unstarted sync.Map // by their folders of trust, the files that containers' own variables named
+
 	Options
 	actor *event.Actor
 

@@ -159,12 +159,14 @@ func (r *runtime) CreateContainer(_ context.Context, p *nri.PodSandbox, c *nri.C
 		}
 	}
 	r.started(p, c)
-	return r.source.addCredentials(p, c), nil, nil
+	adjustment, err := r.source.addGateway(p, c)
+	return adjustment, nil, err
 }
 
-// StartContainer implements stub.StartContainerInterface, for a container that was made before the plugin connected.
+// StartContainer implements stub.StartContainerInterface. The container may have been made before the plugin connected.
 func (r *runtime) StartContainer(_ context.Context, p *nri.PodSandbox, c *nri.Container) error {
 	r.started(p, c)
+	r.source.addImageRoots(p, c)
 	return nil
 }
 

@@ -64,9 +64,10 @@ func (c call) prepare(ctx context.Context, stateDir string) error {
 	if err := readJSON(configOf(made.Bundle), &made.config); err != nil || made.config.Annotations[policyAnnotation] == "" {
 		return err
 	}
-	return edit(process, func(process object) {
+	return edit(process, func(process object) error {
 		dropRawSockets(process)
-		setVariables(process, variablesOf(ctx, stateDir, made.config.Annotations[policyAnnotation], accessIn(made.config.Annotations)))
+		setVariables(process, gatewaySpec(ctx, stateDir, made.config.Annotations[policyAnnotation]), accessIn(made.config.Annotations))
+		return nil
 	})
 }
 
@@ -89,7 +90,7 @@ func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
 		return err
 	}
 	hook := specs.Hook{Path: self, Args: []string{"seamwall", HookCommand, "--state-dir=" + stateDir}}
-	return edit(configOf(bundle), func(config object) {
+	return edit(configOf(bundle), func(config object) error {
 		for _, key := range []string{policyAnnotation, taskAnnotation} {
 			if wanted[key] != "" {
 				config.child("annotations")[key] = wanted[key]
@@ -106,9 +107,10 @@ func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
 		if process, ok := config["process"].(map[string]any); ok {
 			dropRawSockets(process)
 		}
-		if c.command != "restore" { // whose processes have their tokens
-			addCredentials(ctx, config, stateDir, gateway.HasOwnStack(filepath.Base(c.globals[0])))
+		if c.command == "restore" { // whose processes have their tokens
+			return nil
 		}
+		return next.addGateway(ctx, config, stateDir, bundle, gateway.HasOwnStack(filepath.Base(c.globals[0])))
 	})
 }
 
@@ -168,7 +170,7 @@ func dropRawSockets(process object) {
 }
 
 // edit replaces a file whole, so that a failure leaves it as it was.
-func edit(path string, change func(object)) error {
+func edit(path string, change func(object) error) error {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return err
@@ -181,7 +183,9 @@ func edit(path string, change func(object)) error {
 	if document == nil {
 		return fmt.Errorf("%s is not a JSON object", path)
 	}
-	change(document)
+	if err := change(document); err != nil {
+		return err
+	}
 	if content, err = json.Marshal(document); err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 // Where programs usually keep credentials, under the home folder.
 var credentialFiles = []string{
-	".ssh", ".gnupg", ".netrc", ".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli",
+	".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".config/git/credentials", ".config/gh", ".config/glab-cli",
 	".aws", ".azure", ".config/gcloud", ".kube", ".docker", ".config/containers/auth.json", ".vault-token", ".terraform.d/credentials.tfrc.json",
 	".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings.xml", ".pgpass", ".my.cnf",
 	".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", stateFolder + "/seamwall",

@@ -3,7 +3,6 @@ package run
 import (
 	"crypto/sha256"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,7 +59,7 @@ func (id identity) ownFolder(base, name string) (path string, err error) {
 // in this workspace share. Where that cannot be made, the cache is in memory.
 // It returns the variables to set.
 func (s *sandbox) addCache() []string {
-	variables := slices.Concat(cacheVariables, npmRegistries(s.user))
+	variables := slices.Clone(cacheVariables)
 	if os.Getenv("GOMODCACHE") != "" {
 		variables = append(variables, "GOMODCACHE="+cacheDir+"/go/pkg/mod")
 	}
@@ -81,28 +80,6 @@ func (s *sandbox) addCache() []string {
 			if folder, err := s.user.ownFolder(cacheFolder, name+"/"+over); err == nil {
 				s.kept[place] = folder
 			}
-		}
-	}
-	return variables
-}
-
-// npmRegistries carries over the registry of the user's .npmrc, which is hidden for its tokens.
-func npmRegistries(id identity) (variables []string) {
-	var content []byte
-	_ = id.rights().Do(func() error { // without it, npm has its default
-		f, err := nofollow.Open(locate(id.Home, ".npmrc"))
-		if err == nil {
-			defer f.Close()
-			content, err = f.Read(1 << 20)
-		}
-		return err
-	})
-	for line := range strings.Lines(strings.TrimPrefix(string(content), "\ufeff")) {
-		key, value, _ := strings.Cut(line, "=")
-		registry, err := url.Parse(strings.Trim(strings.TrimSpace(value), `"'`))
-		if strings.TrimSpace(key) == "registry" && err == nil && os.Getenv("npm_config_registry")+os.Getenv("NPM_CONFIG_REGISTRY") == "" {
-			registry.User = nil
-			variables = []string{"npm_config_registry=" + registry.String()}
 		}
 	}
 	return variables

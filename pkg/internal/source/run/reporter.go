@@ -83,7 +83,9 @@ func (r *reporter) add(e *event.Event) {
 	r.expired = r.expired || e.Reason == event.ReasonTTL && e.Verdict == event.Denied
 	target := describe.Target(e)
 	if e.Request != nil && e.Verdict == event.Allowed {
-		target = describe.Target(&event.Event{Destination: e.Destination}) + " with credential " + text.Escape(e.Request.Credential)
+		if target = describe.Target(&event.Event{Destination: e.Destination}); e.Request.Credential != "" {
+			target += " with credential " + text.Escape(e.Request.Credential)
+		}
 		if e.Reason == event.ReasonUpstreamFailed {
 			target += ", but failed: " + text.Escape(e.Detail)
 		}
@@ -142,7 +144,7 @@ func (r *reporter) summarize(t *client.Task, status int) {
 		}
 		if len(items) > 0 {
 			r.sayf("  %s %s", line.label, strings.Join(items, ", "))
-		} else if line.verdict == event.Allowed {
+		} else if line.verdict == event.Allowed && len(r.totals[event.Audited]) == 0 {
 			r.sayf("  reached nothing")
 		}
 	}

@@ -40,7 +40,8 @@ type Options struct {
 	Quiet    bool
 	Notify   string
 	Agent    *Agent
-	SSHAgent string // its socket
+	SSHAgent string            // its socket
+	Secrets  map[string]string // to lend, by their credentials' names
 
 	Unsandboxed bool
 	Workspace   string
@@ -58,6 +59,7 @@ type Plan struct {
 	env      []string
 	notes    []string
 	notify   notifier
+	folder   string // see scratch
 }
 
 // Prepare checks all that it can without the daemon.
@@ -119,26 +121,19 @@ func Prepare(opts Options) (*Plan, error) {
 // Run starts the task, runs the command in it and returns the status to exit
 // with. It takes the task's policy, to show its sockets in the sandbox and hide its secrets.
 func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (status int, err error) {
-	var wrapper []string
-	if p.sandbox != nil {
-		for _, socket := range rules.Sockets.Allow {
-			p.sandbox.show(socket, os.ModeSocket)
-		}
-		for _, c := range rules.Credentials {
-			p.sandbox.secrets = append(p.sandbox.secrets, c.Secret.File)
-		}
-		if wrapper, err = p.sandbox.command(); err != nil {
-			return StatusFailed, err
-		}
-	} else if len(rules.Credentials) > 0 && p.launch.User.UID == 0 {
-		return StatusFailed, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
-	}
 	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.launch.User.UID), locate("/", p.launch.User.Home), p.writable, p.sandbox != nil
-	task, err := c.StartTask(ctx, spec)
+	task, err := p.startTask(ctx, c, spec, rules)
+	defer os.RemoveAll(p.folder)
 	if err != nil {
 		return StatusFailed, err
 	}
-	p.launch.Env = toBytes(gateway.Environ(task.Variables, p.env))
+	var wrapper []string
+	if p.sandbox != nil {
+		if wrapper, err = p.sandbox.command(); err != nil {
+			return StatusFailed, err
+		}
+	}
+	p.launch.Env = toBytes(p.env)
 	signals := make(chan os.Signal, 16)
 	notify(signals, append(forwarded, unix.SIGWINCH, unix.SIGPIPE, unix.SIGTSTP, unix.SIGCONT)...)
 	defer signal.Stop(signals)
@@ -206,6 +201,52 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 		}
 	}
 	return status, nil
+}
+
+// startTask readies the sandbox and the variables for the task's gateway too.
+func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (task *client.Task, err error) {
+	switch {
+	case p.sandbox != nil:
+		for _, socket := range rules.Sockets.Allow {
+			p.sandbox.show(socket, os.ModeSocket)
+		}
+		for _, c := range rules.Credentials {
+			if !c.IsLent() {
+				p.sandbox.secrets = append(p.sandbox.secrets, c.Secret.File)
+			}
+		}
+		if err := p.showRegistries(); err != nil {
+			return nil, err
+		}
+	case len(rules.Credentials) > 0 && p.launch.User.UID == 0:
+		return nil, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
+	case len(p.opts.Secrets) > 0:
+		p.notes = append(p.notes, "without a sandbox, the command can read a lent secret wherever you can, as in your files and your shell's variables")
+	}
+	var before trusted
+	if err = p.withholdSecrets(); err == nil && rules.UsesGateway() {
+		before, err = p.trusted()
+	}
+	if err != nil {
+		return nil, err
+	}
+	spec.Secrets, spec.Roots = p.opts.Secrets, string(before.own.Without(before.system).PEM())
+	if task, err = c.StartTask(ctx, spec); err != nil || task.CA == "" {
+		return task, err
+	}
+	seenAt, err := p.trust(before, task.CA)
+	p.env = gateway.Environ(gateway.Setup(rules, task.Variables, seenAt, p.env), p.env)
+	return task, err
+}
+
+// scratch returns a folder for the files that are made for the command. It goes when the run ends.
+func (p *Plan) scratch() (_ string, err error) {
+	if p.folder == "" {
+		if p.folder, err = os.MkdirTemp("/tmp", "seamwall-run-"); err == nil {
+			err = os.Chmod(p.folder, 0o711)
+		}
+	}
+	return p.folder, err
 }
 
 // expiryOf is closed at the task's TTL. The daemon keeps that too, but may be down.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -38,6 +40,7 @@ func (s *Stored) End(t *Task, writer bool) {
 	if writer {
 		brief := *t
 		brief.Policy, brief.Grants, brief.Attached, brief.Released, brief.Ended = policy.New(t.Policy.Metadata.Name), nil, nil, false, false
+		brief.Loans = gateway.Loans{}
 		s.writers.Put(encodeKey(t.Key), &brief)
 	}
 	s.live.Delete(encodeKey(t.Key))
@@ -93,9 +96,19 @@ func (s *Stored) Forget(key uint32) {
 	s.live.Delete(encodeKey(key))
 }
 
+// A pinnedTask has the lent secrets too. They last as long as the kernel runs, and reach no disk.
+type pinnedTask struct {
+	*Task
+	Secrets map[string]gateway.Secret `json:"secrets,omitempty"`
+}
+
 // Encode returns the form in which a record is pinned.
 func (t *Task) Encode() []byte {
-	encoded, _ := json.Marshal(t) // no field can fail to encode
+	p := pinnedTask{Task: t}
+	if !t.Ended && t.State != client.Detached {
+		p.Secrets = t.Loans.Secrets
+	}
+	encoded, _ := json.Marshal(p) // no field can fail to encode
 	return encoded
 }
 
@@ -107,9 +120,9 @@ func Merge(stored []*Task, pinned map[uint32][]byte) []*Task {
 		byKey[t.Key] = t
 	}
 	for key, encoded := range pinned {
-		var t *Task
-		if json.Unmarshal(encoded, &t) == nil && t.isWhole(key) {
-			byKey[key] = t
+		var p pinnedTask
+		if json.Unmarshal(encoded, &p) == nil && p.isWhole(key) {
+			p.Loans.Secrets, byKey[key] = p.Secrets, p.Task
 		}
 	}
 	return slices.SortedFunc(maps.Values(byKey), func(a, b *Task) int { return cmp.Compare(a.Key, b.Key) })

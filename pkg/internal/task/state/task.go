@@ -9,6 +9,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -31,6 +32,8 @@ type Task struct {
 	Ended        bool              `json:"ended,omitempty"`    // only in a pinned record, which the store may not have caught up with
 	Pod          *Pod              `json:"pod,omitempty"`
 	Gateway      client.Gateway    `json:"gateway,omitzero"`
+	Loans        gateway.Loans     `json:"loans,omitzero"`
+	Prepared     bool              `json:"prepared,omitempty"` // its runtime has given it its variables and its CA
 	Warnings     []string          `json:"warnings,omitempty"` // of its policy
 
 	UID      uint32   `json:"uid,omitempty"`
@@ -85,6 +88,9 @@ func (t *Task) Effective() *policy.Policy {
 	}
 	return &p
 }
+
+// TakesNodeCA reports whether nobody has told the task of a CA of its own.
+func (t *Task) TakesNodeCA() bool { return t.Attached != nil && !t.Prepared }
 
 // ResolversInForce returns the servers that the task may ask.
 func (t *Task) ResolversInForce() []netip.Addr {

@@ -93,7 +93,7 @@ func (s *survey) addNamespace(ns *network.Namespace, residents []int32) error {
 	if at := slices.IndexFunc(s.Resolvers, netip.Addr.IsLoopback); at >= 0 {
 		blind.resolver = fmt.Sprintf("its resolver at %s", s.Resolvers[at])
 	}
-	known.Served = known.Served || s.Gateway || blind != blindSpot{} || len(exits) == 0 && !known.Own
+	known.Served = known.Served || blind != blindSpot{} || len(exits) == 0 && !known.Own
 	return s.vetProcesses(ns, residents, blind)
 }
 

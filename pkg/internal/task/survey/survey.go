@@ -37,7 +37,6 @@ type Request struct {
 	Caller    int32                    // who must stay outside it
 	Known     *state.Attachment        // what it has already, or nil
 	Taken     func(*network.Link) bool // by another task that runs
-	Gateway   bool                     // it has credentials, which are served on its loopback
 }
 
 // Pod says how a pod is to be looked at.

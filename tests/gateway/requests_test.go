@@ -1,4 +1,4 @@
-package credentials
+package gateway
 
 import (
 	"compress/gzip"
@@ -101,8 +101,8 @@ func TestTheUpstreamIsNotReachedDirectly(t *testing.T) {
 		u, far := h.NewUpstream(t), h.Watch(t)
 		result, task := h.Shared.Exec(t, specOf(u, `egress: {allow: ["*.ok.test", ok.test]}`, "GET /*"),
 			fmt.Sprintf("probe try https://ok.test https://%s https://%[1]s@ok.test", u.Host))
-		result.Want(t, 0, "reached https://ok.test", "refused https://"+u.Host+" ", "refused https://"+u.Host+"@")
-		task.WantEvent(t, "dns denied gateway-only "+u.Host)
+		result.Want(t, 0, "reached https://ok.test", "refused https://"+u.Host+"@")
+		wantNothingAt(t, u)
 		task.WantEvent(t, "egress denied gateway-only 443 "+u.Host)
 		if label, _, _ := strings.Cut(u.Host, "."); far.Saw(label+".ok") || far.Saw(label+"\x02ok") || !far.SawTo(bed.V4.OK, 443) && !far.SawTo(bed.V6.OK, 443) {
 			t.Error("the upstream's name left, or the control did not")

@@ -1,5 +1,5 @@
-// Package credentials tests the gateway, from real tasks to a server over TLS.
-package credentials
+// Package gateway tests the gateway, from real tasks to a server over TLS.
+package gateway
 
 import (
 	"bufio"

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The addresses that a task is given for the names that the gateway answers for.
+#pragma once
+
+#include "flow.h"
+
+#define HOST_RANGE 0xa9fe4e00 // 169.254.78.0/24, as in pkg/internal/egress/gateway
+
+// The key in listeners of the gateway's, for tasks on links. No namespace's cookie is 0.
+#define LINK_GATEWAY 1
+
+static __always_inline bool in_host_range(__be32 ip4)
+{
+	return (bpf_ntohl(ip4) & ~0xff) == HOST_RANGE;
+}
+
+static __always_inline bool is_host(const struct peer *peer)
+{
+	return is_mapped(&peer->addr) && in_host_range(peer->addr.words[3]) && peer->port != DNS_PORT;
+}
