@@ -37,6 +37,7 @@ func (c cluster) credentials(t *testing.T) {
 	if printed := c.output(t, "keyed").Want(t, 0, h.CredentialHolds).Stdout; strings.Contains(printed, "hunter2") || len(u.Heads()) != 1 {
 		t.Error("the pod has the secret, or more than one request arrived:", printed)
 	}
+	c.exec(t, "keyed", "probe try https://"+u.Host+"#verify").Want(t, 0, "reached") // under the pod's own CA
 	c.Want(t, kube.EventsOf("keyed"), "Refused", "/admin")
 
 	c.Must(t, http.MethodPatch, keys, "{stringData: {model: rotated}}")
