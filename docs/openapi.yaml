@@ -153,6 +153,13 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/File"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/remotes:
+    get:
+      summary: The URLs in a repository's config that the host gave it, and those that a task may have
+      parameters: [{$ref: "#/components/parameters/path"}]
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, properties: {given: {type: array, items: {type: string}}, others: {type: array, items: {type: string}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/review:
     get:
       summary: What tasks left that would run, most dangerous first
@@ -229,6 +236,8 @@ components:
         home: {type: string, description: "That user's home folder, for baselines"}
         writable: {type: array, items: {type: string}, description: "The host's folders that it can write, its workspace first"}
         confined: {type: boolean, description: It can write nothing else that the host would run}
+        secrets: {type: object, additionalProperties: {type: string}, description: "Lent to the credentials that name none, by their names; never stored or returned"}
+        roots: {type: string, description: "Certificates in PEM that the gateway is to trust for this task, beside the node's"}
     AttachSpec:
       type: object
       description: Gives either policy or policyName and, unless the task runs, cgroups, interfaces or a pid.
@@ -243,6 +252,8 @@ components:
         addresses: {type: array, items: {type: string, examples: [198.51.100.7/32]}}
         resolvers: {type: array, items: {type: string}}
         writable: {type: array, items: {type: string}}
+        secrets: {type: object, additionalProperties: {type: string}, description: "Lent to the credentials that name none, by their names; never stored or returned"}
+        roots: {type: string, description: "Certificates in PEM that the gateway is to trust for this task, beside the node's"}
         container:
           type: object
           description: What a runtime knows of the container that pid is to start; the task ends with its last process
@@ -253,7 +264,7 @@ components:
             newNetwork: {type: boolean, description: Its network namespace was made for it alone}
             gateway:
               type: object
-              description: What its variables for credentials were made from
+              description: What its tokens and its CA were made from
               properties: {seed: {type: string, minLength: 26}, overLink: {type: boolean}}
     Task:
       type: object
@@ -279,12 +290,15 @@ components:
         marked: {type: integer, description: "Files that it wrote last, and that still exist"}
         seq: {type: integer, description: "Of the event of its start or, once it has ended, of its end"}
         variables: {type: object, additionalProperties: {type: string}, description: "Its credentials' base URLs and tokens; only from starting or attaching it"}
+        ca: {type: string, description: "The certificate, in PEM, under which the gateway answers it; returned as variables are"}
     File:
       type: object
       properties:
         path: {type: string}
         marked: {type: boolean}
         approved: {type: boolean}
+        remotes: {type: array, items: {type: string}, description: "URLs in a repository's config that this approval has accepted"}
+        vouched: {type: boolean, description: "This content has been approved by name, marked or not; only with a digest, or from an approval"}
         digest: {type: string}
         task: {type: object, description: "The last that wrote it, as in an event"}
         written: {type: string, format: date-time}
