@@ -74,7 +74,7 @@ func (c *Credential) Path() string {
 
 func (c *Credential) entry(index int) *Entry {
 	to := c.Destination()
-	e := &Entry{Upstream: true, To: Destination{Name: to.Name, Prefix: to.Prefix}, Ports: []PortRange{to.Ports}, Protocol: TCP, Verify: VerifyTLS, Private: c.Private, rule: int32(index)}
+	e := &Entry{Upstream: true, To: Destination{Name: to.Name, Prefix: to.Prefix}, Ports: []PortRange{to.Ports}, Protocol: TCP, Verify: VerifyTLS, Private: c.Private, rule: uint16(index)}
 	if to.Name == "" {
 		e.Deny, e.Protocol, e.Verify = true, AnyProtocol, ""
 	}

@@ -20,10 +20,13 @@ type Entry struct {
 	Upstream bool // it is a credential's upstream; one that is an address is denied
 
 	// A node can have millions of entries, so these are narrow.
-	preset      bool
-	rule, depth int32
-	requests    *[]string
+	preset   bool
+	depth    uint8
+	rule     uint16
+	requests *[]string
 }
+
+const _ = uint16(MaxDestinations) // a rule has at least one, so its index fits
 
 func (r *Rule) entries(index int, deny bool) []*Entry {
 	ports, protocol := []PortRange{{443, 443}}, cmp.Or(r.Protocol, TCP)
@@ -40,7 +43,7 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 	}
 	entries := make([]*Entry, len(destinations))
 	for i, to := range destinations {
-		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: int32(index), depth: int32(r.Depth)}
+		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: uint16(index), depth: uint8(r.Depth)}
 		entries[i].preset = i < len(destinations)-len(r.To)
 		if r.Requests != nil {
 			entries[i].requests = &r.Requests

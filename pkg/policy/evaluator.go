@@ -53,7 +53,7 @@ func newEvaluator(e *Egress, credentials ...Credential) *Evaluator {
 		ev.add(rule.entries(i, false)...)
 	}
 	for i, proxy := range e.Proxies {
-		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: int32(i)})
+		ev.add(&Entry{To: proxy, Ports: []PortRange{proxy.Ports}, Protocol: TCP, Private: true, Proxy: true, rule: uint16(i)})
 	}
 	for i, c := range credentials {
 		ev.add(c.entry(i))
@@ -217,13 +217,13 @@ func (ev *Evaluator) ForName(name string) []*Entry {
 		return nil
 	}
 	entries := slices.Clone(ev.names[name])
-	for depth, rest, more := int32(1), name, true; more; depth++ {
+	for depth, rest, more := 1, name, true; more; depth++ {
 		pattern := "*"
 		if _, rest, more = strings.Cut(rest, "."); more {
 			pattern = "*." + rest
 		}
 		for _, e := range ev.names[pattern] {
-			if e.depth == 0 || depth <= e.depth {
+			if e.depth == 0 || depth <= int(e.depth) {
 				entries = append(entries, e)
 			}
 		}

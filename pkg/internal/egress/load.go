@@ -78,6 +78,7 @@ func (g *Guard) build(s *Settings) error {
 		err = g.switchTo(next)
 	}
 	if err == nil {
+		s.addresses.release()
 		return nil
 	}
 	err = errors.Join(fmt.Errorf("write the rules for names: %w", err), set.Remove())

@@ -116,3 +116,19 @@ func TestLikePrefixesShareOneTabulation(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestLoadedTablesAreGivenUpAndMadeAgain(t *testing.T) {
+	first := settingsOf(t, 1, 1, "{egress: {allow: ['2001:db8::1']}}")
+	g := load(t, newEngine(t), first)
+	if err := first.Check(); err != nil || first.addresses.rules != nil {
+		t.Errorf("the tables are kept: %v", err)
+	}
+	again := *first
+	again.Generation = 3
+	if err := errors.Join(g.Load(settingsOf(t, 1, 2, "{egress: {allow: ['2001:db8::2']}}")), g.Load(&again)); err != nil {
+		t.Fatal(err)
+	}
+	if one, two := reason(t, g, address(1)), reason(t, g, address(2)); one != event.ReasonAddressRule || two != event.ReasonNotAllowed {
+		t.Errorf("the first rules are not back: %v and %v", one, two)
+	}
+}

@@ -26,18 +26,50 @@ type Settings struct {
 	addresses *compilation
 }
 
-// A compilation is made once, for all copies of some settings.
-type compilation struct{ result func() (*addressRules, error) }
+// A compilation is shared by all copies of some settings.
+type compilation struct {
+	compile func() (*addressRules, error)
+
+	mu     sync.Mutex
+	rules  *addressRules
+	err    error
+	loaded bool
+}
+
+func (c *compilation) result() (*addressRules, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.rules == nil && c.err == nil {
+		c.rules, c.err = c.compile()
+	}
+	return c.rules, c.err
+}
+
+// release gives up the tables, which the kernel now has. They are made again if they are ever wanted.
+func (c *compilation) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.rules, c.loaded = nil, true
+}
+
+func (c *compilation) wasLoaded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.loaded
+}
 
 // Prepare returns settings that can be loaded. A copy of those may be given another
 // Generation, Task and Subject, and then takes their place in one write.
 func (s Settings) Prepare() *Settings {
-	s.addresses = &compilation{sync.OnceValues(func() (*addressRules, error) { return compileAddresses(s.Evaluator, s.ways()) })}
+	s.addresses = &compilation{compile: func() (*addressRules, error) { return compileAddresses(s.Evaluator, s.ways()) }}
 	return &s
 }
 
 // Check says whether the rules are within the limits of the kernel's tables.
 func (s *Settings) Check() error {
+	if s.addresses.wasLoaded() {
+		return nil
+	}
 	_, err := s.addresses.result()
 	return err
 }
