@@ -90,9 +90,10 @@ func TestAFullDiskLiftsNothingAndIsCounted(t *testing.T) {
 	n.wantSum(t, 300, "seamwall_flows_total", `"denied"`)
 	n.wantPage(t, "/readyz", http.StatusServiceUnavailable, "fail  log", "no space left")
 	n.wantPage(t, "/healthz", http.StatusOK)
-	if lost := n.sum(t, "seamwall_events_lost_total"); lost < 250 {
-		t.Errorf("%d are counted as lost", lost)
-	}
+	h.Eventually(t, func() error { // an event is lost only once the log's writer has tried it
+		lost := n.sum(t, "seamwall_events_lost_total")
+		return h.Unless(lost >= 250, fmt.Sprint(lost, " are counted as lost"))
+	})
 	n.Stop(t)
 	n.Start(t)
 	refuse(t, task, 2000, 100)
