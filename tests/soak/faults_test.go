@@ -141,8 +141,8 @@ func (s *soak) fillDisk() {
 	s.await(event.ReasonLogIO)
 }
 
-// tightenOne has a task that was made before a fault lose a flow during it.
-func (s *soak) tightenOne(fault func() (mend func())) {
+// tightenOne has a task that was made before a fault lose a flow during it, while the others go on.
+func (s *soak) tightenOne(fault func() (mend func()), meanwhile func(*worker) error) {
 	h.At = []h.Point{h.AtBoth, h.AtInterface}[s.random.IntN(2)]
 	defer func() { h.At = h.AtCgroup }()
 	s.Run("tighten", func(t *testing.T) {
@@ -159,16 +159,20 @@ func (s *soak) tightenOne(fault func() (mend func())) {
 		}
 		_, _ = io.WriteString(open, forbidden) // the witness tells
 		for _, other := range s.workers {
-			h.Eventually(t, other.useNames)
+			h.Eventually(t, func() error { return meanwhile(other) })
 		}
 	})
 }
 
+// stallDisk holds up only a request with a secret, as that must be in the log before it leaves.
 func (s *soak) stallDisk() {
+	unlogged := fmt.Sprint("/v1/", forbidden, len(s.rounds)) // the rules allow it, and the upstream tells if it arrives
 	s.tightenOne(func() func() {
 		mend := s.disk.Stall(s)
 		s.pause(3 * time.Second)
 		return mend
+	}, func(w *worker) error {
+		return errors.Join(w.lookUp("ok.test."), w.greet("ok.test"), h.Unless(w.request(unlogged) != nil, "a request that is not logged is answered"))
 	})
 }
 
@@ -187,7 +191,7 @@ func (s *soak) fillNodesMaps() {
 			_, err := learned.BatchDelete(keys[:taken], nil)
 			h.Must(s, err, learned.Close())
 		}
-	})
+	}, (*worker).useNames)
 }
 
 func (s *soak) loseStore() {

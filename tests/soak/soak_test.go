@@ -146,6 +146,7 @@ func (s *soak) addUp() {
 
 func (s *soak) wantNoLeak(idle map[string]int) {
 	idle["descriptors"] += 24 // for the log, and what links and the gateway need
+	idle["map listeners"]++   // the gateway's for links, which the first such task opens
 	h.Eventually(s, func() (err error) {
 		tasks, err := s.daemon.AllTasks(s.Context())
 		for _, task := range tasks {
