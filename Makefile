@@ -124,7 +124,7 @@ soak: build-race fuzz ## the long cases at full size, with the race detector in 
 	$(GO) run ./vmtests -full -timeout 2h -earlier $(EARLIER) ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -cmdline lsm=capability ./tests/handoff
 	$(GO) run ./vmtests -boots 2 ./tests/reboot
-	$(GO) run ./vmtests -kernels 6.12 -large -full -timeout 2h -run StartAndReset ./tests/commands
+	$(GO) run ./vmtests -kernels 6.12 -large -in-turns -full -timeout 2h -run StartAndReset ./tests/commands
 
 fuzz: build ## each parser for FUZZTIME
 	@grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' pkg | while IFS=' ' read -r file name; do \

@@ -40,6 +40,7 @@ var (
 	with    = flag.String("with", "", "copy this folder into the guest's working folder")
 	systemd = flag.Bool("systemd", false, "boot into systemd, on a root that can be written")
 	large   = flag.Bool("large", false, "give the guest two cores and 6 GiB, and fetch containerd, as a cluster needs")
+	inTurns = flag.Bool("in-turns", false, "emulate a large guest's cores in one thread, for tests that keep patching the kernel")
 	timeout = flag.Duration("timeout", 30*time.Minute, "limit for each guest")
 )
 
@@ -160,7 +161,7 @@ func test(ctx context.Context, kernel *vm.Kernel, built, pkg string, out io.Writ
 	fmt.Fprintln(out, "===", what)
 	start := time.Now()
 	var console bytes.Buffer
-	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: io.MultiWriter(out, &console), Systemd: *systemd, Large: *large, CountInstructions: *bench != ""}
+	opts := vm.Options{Share: share, Cmdline: *cmdline, Output: io.MultiWriter(out, &console), Systemd: *systemd, Large: *large, InTurns: *inTurns, CountInstructions: *bench != ""}
 	command := `./test -test.v -test.timeout=0 -test.run "$(cat run)"`
 	if *bench != "" {
 		command = `./test -test.timeout=0 -test.run '^$' -test.v -test.bench "$(cat bench)" -test.benchtime 1x`

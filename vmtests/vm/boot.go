@@ -34,6 +34,8 @@ type Options struct {
 	Systemd bool
 	// Large gives it two cores and 6 GiB.
 	Large bool
+	// InTurns emulates those in one thread. With two, QEMU before 8.1 can go on running code that the kernel has since patched.
+	InTurns bool
 	// CountInstructions makes a nanosecond of the guest's clock one instruction.
 	CountInstructions bool
 }
@@ -83,6 +85,8 @@ func (k *Kernel) Run(ctx context.Context, opts Options) (int, error) {
 		accel, memory = append(accel, "-icount", "shift=0,sleep=off"), "4096"
 	case os.Getenv("VMTEST_KVM") != "":
 		accel = []string{"-accel", "kvm", "-cpu", "host"}
+	case opts.InTurns:
+		accel = []string{"-accel", "tcg,thread=single", "-cpu", "max"}
 	case opts.Large: // programs that are built on Bun need a later processor
 		accel = []string{"-accel", "tcg", "-cpu", "max"}
 	}
