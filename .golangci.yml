@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [guest, cluster]
+  build-tags: [guest, cluster, agents]
   timeout: 15m
 linters:
   default: standard

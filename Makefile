@@ -21,7 +21,7 @@ FUZZTIME ?= 30s
 # The latest release, whose store and pinned maps this one must take over.
 EARLIER ?= 0f6ad28
 
-.PHONY: check build build-race dist demo test test-host test-race test-guests test-chart test-cluster test-consumers bench soak fuzz lint generate check-generated
+.PHONY: check build build-race dist demo test test-host test-race test-guests test-chart test-cluster test-agents test-consumers bench soak fuzz lint generate check-generated
 
 build: ## bin/seamwall
 	@scripts/setup build
@@ -97,6 +97,11 @@ test-cluster: build ## a whole one-node cluster in a guest; needs micromamba
 	scripts/cluster-tools agent-sandbox
 	$(GO) run ./vmtests -kernels 6.12 -systemd -large -timeout 1h -with deploy/helm ./tests/cluster
 
+test-agents: build ## real agents and package managers under run, against mocks; needs micromamba
+	@scripts/setup demo test
+	scripts/consumers
+	$(call ROOT_TEST,"SEAMWALL_TEST_GO=$(shell $(GO) env GOROOT)") -tags agents -timeout 20m ./tests/agents
+
 test-consumers: build ## the guard against real agents, editors and build tools, in a guest; needs micromamba
 	@scripts/setup demo test
 	scripts/consumers
@@ -131,9 +136,9 @@ fuzz: build ## each parser for FUZZTIME
 		$(GO) test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
 
 lint: build ## golangci-lint and go vet, and a build for each architecture
-	$(GO) vet -tags guest,cluster ./...
+	$(GO) vet -tags guest,cluster,agents ./...
 	$(GO) run $(LINT) run
-	GOARCH=arm64 $(GO) vet -tags guest,cluster ./...
+	GOARCH=arm64 $(GO) vet -tags guest,cluster,agents ./...
 	$(GO) mod tidy -diff
 
 # The committed objects are reproducible with Debian 12's clang 19 and headers.

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gateway.h"
-#include "sockets.h"
+#include "ports.h"
 
 #define ECONNREFUSED 111
 
@@ -149,7 +149,12 @@ static __always_inline bool connect_tcp(struct bpf_sock_addr *ctx, bool ip6, str
 	}
 	if (verdict->reason == REASON_RESOLVER)
 		return relay(ctx, ip6, flow, task, peer);
-	return open_flow(flow, task, peer, verdict, CURRENT_PROCESS);
+	if (open_flow(flow, task, peer, verdict, CURRENT_PROCESS))
+		return true;
+	// It may be waiting for a server of its own there, and clients try again only after this error.
+	if (receiver == OTHER_TASK && is_loopback(&peer->addr))
+		bpf_set_retval(-ECONNREFUSED);
+	return false;
 }
 
 static __always_inline bool on_connect(struct bpf_sock_addr *ctx, bool ip6)
@@ -161,6 +166,7 @@ static __always_inline bool on_connect(struct bpf_sock_addr *ctx, bool ip6)
 
 	if (!task)
 		return false;
+	follow_move(ctx, task->key, &peer);
 	// For a bound socket, the kernel's own idea of 0.0.0.0 is not loopback.
 	set_peer(ctx, ip6, &peer.addr, peer.port);
 	judge(task->ruleset, &peer, &verdict);
@@ -218,7 +224,7 @@ static __always_inline bool on_sendmsg(struct bpf_sock_addr *ctx, bool ip6)
 		local.addr = peer.addr;
 	if (peer.port == DNS_PORT)
 		remember_owner(cookie);
-	else if (!audited(task) && !has_called(cookie, task, &peer) && receiver_of(ctx, task->key, &local, &peer) != SAME_TASK)
+	else if (!audited(task) && !has_called(cookie, task, &peer) && !is_harmless(receiver_of(ctx, task->key, &local, &peer), &peer))
 		return refuse(task, &peer, verdict.name, verdict.reason, CURRENT_PROCESS);
 	flow->faithful = 0;
 	return true;
@@ -232,6 +238,17 @@ static __always_inline void on_getpeername(struct bpf_sock_addr *ctx, bool ip6)
 	// The task is looked up so that attaching this program makes its storage.
 	if (this_task() && flow && flow->state == FLOW_RELAY)
 		set_peer(ctx, ip6, &flow->key.peer.addr, flow->key.peer.port);
+	else
+		show_alias(ctx, false);
+}
+
+static __always_inline void on_bind(struct bpf_sock_addr *ctx, bool ip6)
+{
+	struct task *task = this_task();
+	struct peer wanted = called_peer(ctx, ip6);
+
+	if (task)
+		make_room(ctx, task->key, &wanted, ip6 && !(ctx->user_ip6[0] | ctx->user_ip6[2] | ctx->user_ip6[3]));
 }
 
 SEC("cgroup/connect4")
@@ -269,5 +286,33 @@ SEC("cgroup/getpeername6")
 int sw_peername6(struct bpf_sock_addr *ctx)
 {
 	on_getpeername(ctx, true);
+	return 1;
+}
+
+SEC("cgroup/bind4")
+int sw_bind4(struct bpf_sock_addr *ctx)
+{
+	on_bind(ctx, false);
+	return 1;
+}
+
+SEC("cgroup/bind6")
+int sw_bind6(struct bpf_sock_addr *ctx)
+{
+	on_bind(ctx, true);
+	return 1;
+}
+
+SEC("cgroup/getsockname4")
+int sw_sockname4(struct bpf_sock_addr *ctx)
+{
+	show_alias(ctx, true);
+	return 1;
+}
+
+SEC("cgroup/getsockname6")
+int sw_sockname6(struct bpf_sock_addr *ctx)
+{
+	show_alias(ctx, true);
 	return 1;
 }

@@ -55,7 +55,7 @@ int sw_query(struct __sk_buff *skb)
 	if (query.bytes)
 		query.verdict.reason = charge(query.task, query.bytes);
 	else if (!query.peer.protocol)
-		query.verdict.reason = judge_caller(task->ruleset, &query.peer.addr);
+		query.verdict.reason = judge_caller(task->ruleset, &query.peer.addr, query.peer.port);
 	else
 		judge(task->ruleset, &query.peer, &query.verdict);
 	return bpf_skb_store_bytes(skb, 0, &query, sizeof(query), 0) ? 1 : 0;

@@ -228,7 +228,7 @@ __noinline int still_allowed(const struct flow *flow, __u32 ruleset)
 	struct verdict verdict = {};
 
 	if (flow->state == FLOW_INBOUND || flow->key.reason == REASON_REPLY)
-		return allows(judge_caller(ruleset, &peer.addr));
+		return allows(judge_caller(ruleset, &peer.addr, peer.protocol == IPPROTO_TCP ? peer.port : 0));
 	if (flow->proxy_port) {
 		peer.port = flow->proxy_port;
 		give_verdict(ruleset, &peer, &verdict, true);

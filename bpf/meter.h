@@ -12,7 +12,8 @@ enum meter {
 	METER_CALLERS,
 	METER_DHCP,
 	METER_DISCOVERY, // ARP too
-	METERS = 6, // with room for more
+	METER_MOVES,	 // of listeners, for the log
+	METERS,
 };
 
 // Written only by BPF, once the task runs.

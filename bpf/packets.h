@@ -105,7 +105,7 @@ static __always_inline void classify_accepted(struct __sk_buff *skb, struct flow
 		return;
 	}
 	begin(flow, task, &logged, FLOW_INBOUND);
-	flow->key.reason = judge_caller(task->ruleset, &remote->addr);
+	flow->key.reason = judge_caller(task->ruleset, &remote->addr, local->port);
 	flow->key.audited = !allows(flow->key.reason) && audited(task);
 	if (allows(flow->key.reason))
 		add_tally(&flow->key, 0, 1, 0, 0);
@@ -118,7 +118,7 @@ static __always_inline bool greet(struct __sk_buff *skb, struct task *task, cons
 {
 	struct peer logged = { p->to.addr, p->from.port, IPPROTO_TCP };
 
-	return allows(judge_caller(task->ruleset, &p->to.addr)) || is_own(skb, task, &p->from, &p->to) ||
+	return allows(judge_caller(task->ruleset, &p->to.addr, p->from.port)) || is_own(skb, task, &p->from, &p->to) ||
 	       refuse(task, &logged, 0, REASON_NOT_CALLER, 0);
 }
 
@@ -198,10 +198,10 @@ static __always_inline bool send_udp(struct __sk_buff *skb, struct bpf_sock *sk,
 	if (verdict.reason == REASON_RESOLVER) { // only the daemon passes questions on
 		verdict.reason = unserved(skb);
 	} else if (!allows(verdict.reason)) {
-		if (is_own(skb, task, &p->from, &p->to))
+		if (skb->ifindex == LOOPBACK_IFINDEX && is_harmless(receiver_of(skb, task->key, &p->from, &p->to), &p->to))
 			return true;
 		if (has_called(cookie, task, &to))
-			verdict = (struct verdict){ .reason = judge_caller(task->ruleset, &to.addr) };
+			verdict = (struct verdict){ .reason = judge_caller(task->ruleset, &to.addr, 0) };
 	}
 	// A question comes here from the queue, so the running process is the daemon.
 	return open_flow(flow, task, &to, &verdict, to.port == DNS_PORT ? cookie : CURRENT_PROCESS) &&

@@ -124,7 +124,12 @@ static __always_inline bool has_inner_end(__u64 netns, __u32 task, __u32 ifindex
 	return bpf_map_lookup_elem(&inner_ends, &key);
 }
 
-enum receiver { NOBODY, STRANGER, SAME_TASK };
+enum receiver { NOBODY, SAME_TASK, OTHER_TASK, STRANGER };
+
+static __always_inline bool is_foreign(enum receiver receiver)
+{
+	return receiver >= OTHER_TASK;
+}
 
 // Whose socket would take a packet from one peer to another. A wildcard listener
 // matches any address, so the caller must also know that the packet stays here.
@@ -157,10 +162,16 @@ static __always_inline enum receiver receiver_of(void *ctx, __u32 task, const st
 
 	struct flow *flow = bpf_sk_storage_get(&flows, sk, 0, 0);
 	// A socket that is older than its task has no flow yet.
-	bool own = (flow && flow->key.task == task) || task_of_socket(address_of(sk)) == task;
+	__u32 owner = flow && flow->key.task == task ? task : task_of_socket(address_of(sk));
 
 	bpf_sk_release(sk);
-	return own ? SAME_TASK : STRANGER;
+	return owner == task ? SAME_TASK : owner ? OTHER_TASK : STRANGER;
+}
+
+// A datagram to a closed port on loopback reaches nobody, and gets the kernel's usual answer.
+static __always_inline bool is_harmless(enum receiver receiver, const struct peer *to)
+{
+	return receiver == SAME_TASK || (receiver == NOBODY && is_loopback(&to->addr) && to->port != DNS_PORT);
 }
 
 static __always_inline bool has_called(__u64 cookie, const struct task *task, const struct peer *peer)

@@ -3,7 +3,7 @@
 // an nftables rule matches. The mark approves nothing: packets.h checks the map.
 #pragma once
 
-#include "sockets.h"
+#include "ports.h"
 
 #define SOL_SOCKET 1
 #define SO_MARK 36
@@ -68,6 +68,7 @@ int sw_steer(struct bpf_sock_ops *ops)
 	switch (op) {
 	case BPF_SOCK_OPS_TCP_LISTEN_CB:
 		flow->key.task = task->key;
+		note_move(sk, task->key);
 		break;
 	case BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB:
 		flow->key.task = task->key;

@@ -51,14 +51,14 @@ struct {
 // Who made a socket, by its cookie, for verdicts that come after the call.
 MAP(owners, LRU_HASH, __u64, struct process, 4096, 0);
 
-// A notice wakes the daemon: to end the socket that it names, or else to drain
-// the tallies.
+// A notice wakes the daemon: to end the socket that it names, to log that a listener
+// was moved, or else to drain the tallies.
 struct notice {
 	struct peer local;
 	struct peer remote;
 	__u64 cookie;
 	__u32 task;
-	__u32 padding;
+	__u32 moved_from; // a port
 };
 RING(notices, struct notice, 1 << 18);
 

@@ -224,16 +224,19 @@ static __always_inline void judge(__u32 ruleset, const struct peer *peer, struct
 	give_verdict(ruleset, peer, verdict, false);
 }
 
-// The verdict on answering a caller. An address that may not be answered has a
-// rule for port 0 of protocol 0.
-__noinline int judge_caller(__u32 ruleset, const struct addr *addr)
+// The verdict on answering a caller, at a TCP port or 0. An address that may not be
+// answered has a rule for port 0 of protocol 0, and class 0 has one for each published port.
+__noinline int judge_caller(__u32 ruleset, const struct addr *addr, __u32 port)
 {
 	if (!addr)
 		return REASON_NOT_CALLER;
 
 	struct peer caller = { *addr };
 
-	return find_by_address(ruleset, &caller) ? REASON_NOT_CALLER : REASON_REPLY;
+	if (!find_by_address(ruleset, &caller))
+		return REASON_REPLY;
+	caller.port = port;
+	return find_port(ruleset, 0, &caller) ? REASON_REPLY : REASON_NOT_CALLER;
 }
 
 static __always_inline bool is_limited(const struct task *task)

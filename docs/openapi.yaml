@@ -85,6 +85,16 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/secrets:
+    post:
+      summary: Replace some of a task's lent secrets
+      parameters: [{$ref: "#/components/parameters/id"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [secrets], properties: {secrets: {type: object, additionalProperties: {type: string}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/processes:
     post:
       summary: Move the calling process into a task, for a caller who may not write its cgroup
@@ -238,6 +248,9 @@ components:
         confined: {type: boolean, description: It can write nothing else that the host would run}
         secrets: {type: object, additionalProperties: {type: string}, description: "Lent to the credentials that name none, by their names; never stored or returned"}
         roots: {type: string, description: "Certificates in PEM that the gateway is to trust for this task, beside the node's"}
+        seed: {type: string, minLength: 26, description: "Random text from which its tokens are made; by default the daemon picks it"}
+        local: {type: boolean, description: "Only the node may call it, unless its policy has ingress.from"}
+        publish: {type: array, maxItems: 256, items: {type: integer, minimum: 1, maximum: 65535}, description: TCP ports at which anyone may call it}
     AttachSpec:
       type: object
       description: Gives either policy or policyName and, unless the task runs, cgroups, interfaces or a pid.

@@ -18,7 +18,7 @@ __noinline int admit_caller(struct __sk_buff *skb, const struct conn_key *which,
 	bool tcp = f->to.protocol == IPPROTO_TCP;
 	bool for_dhcp_server = f->to.port == DHCP_SERVER_PORT || f->to.port == DHCP6_SERVER_PORT;
 	struct peer logged = { f->from.addr, tcp ? f->to.port : f->from.port, f->to.protocol };
-	struct verdict verdict = { .reason = judge_caller(task->ruleset, &f->from.addr) };
+	struct verdict verdict = { .reason = judge_caller(task->ruleset, &f->from.addr, 0) };
 
 	if (!conn)
 		return DROP;
@@ -67,7 +67,7 @@ static __always_inline int let_in(struct __sk_buff *skb, struct link *link, stru
 	struct conn *conn = bpf_map_lookup_elem(&conns, &key);
 
 	if (f->to.protocol == IPPROTO_UDP && f->from.port == DHCP_SERVER_PORT && f->to.port == DHCP_CLIENT_PORT) {
-		if (f->type == ETH_P_IP && allows(judge_caller(task->ruleset, &f->from.addr)))
+		if (f->type == ETH_P_IP && allows(judge_caller(task->ruleset, &f->from.addr, 0)))
 			link->dhcp_server = f->from.addr.words[3];
 		return PASS;
 	}

@@ -99,7 +99,7 @@ func newApp() *cli.App {
 		Name:  "seamwall",
 		Usage: "guard what a sandbox can reach, and what it leaves behind to be run",
 		Commands: []*cli.Command{
-			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
+			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), homesCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
 			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
 			policyCommand(), inspectCommand(), probeCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), chartCommand(),
 			completionCommand(), manualCommand(), versionCommand(),

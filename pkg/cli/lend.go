@@ -54,13 +54,14 @@ func secretInFile(name string) (_ string, err error) {
 	return text.Decode(content)
 }
 
-func (f *policyFile) hasCredentials() bool {
-	return slices.ContainsFunc(f.policies, func(p *policy.Policy) bool { return len(p.Spec.Credentials) > 0 })
+// givesAway reports whether it hands a task anything of the caller's.
+func (f *policyFile) givesAway() bool {
+	return slices.ContainsFunc(f.policies, func(p *policy.Policy) bool { return len(p.Spec.Credentials) > 0 || p.Spec.Sandbox.Opens() })
 }
 
-// needsApproval reports whether a policy that says where a secret goes may have come with a repository.
+// needsApproval reports whether a policy that gives something away may have come with a repository.
 func (f *policyFile) needsApproval() bool {
-	if !f.hasCredentials() || f.realPath == "" || nofollow.Within(f.realPath, "/etc") { // which some keep in git
+	if !f.givesAway() || f.realPath == "" || nofollow.Within(f.realPath, "/etc") { // which some keep in git
 		return false
 	}
 	for dir := filepath.Dir(f.realPath); dir != "/"; dir = filepath.Dir(dir) {
@@ -75,12 +76,14 @@ func (f *policyFile) refuseUnapproved(mark *client.File) error {
 	if mark.Vouched || !f.needsApproval() {
 		return nil
 	}
-	var upstreams []string
+	var deeds []string
 	for _, p := range f.policies {
 		for _, c := range p.Spec.Credentials {
-			upstreams = append(upstreams, c.Name+" to "+c.Upstream)
+			deeds = append(deeds, "send the secret of "+c.Name+" to "+c.Upstream)
+		}
+		if s := p.Spec.Sandbox; s.Opens() {
+			deeds = append(deeds, "give the task "+text.Clip(strings.Join(slices.Concat(s.RW, s.RO, s.Env), ", "), 200))
 		}
 	}
-	return fmt.Errorf("the policy file is in a repository, and would send the secret of %s (read it, then: %s approve %s)",
-		strings.Join(upstreams, ", and of "), describe.Command(), text.ShellWord(f.realPath))
+	return fmt.Errorf("the policy file is in a repository, and would %s (read it, then: %s approve %s)", strings.Join(deeds, ", and "), describe.Command(), text.ShellWord(f.realPath))
 }

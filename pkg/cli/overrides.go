@@ -17,9 +17,6 @@ func policyOverrides(c *cli.Context, opts *run.Options) (func(*policy.Spec), err
 	if err != nil {
 		return nil, fmt.Errorf("--allow: %w", err)
 	}
-	if opts.Agent != nil {
-		rules = append(rules, policy.Rule{Preset: opts.Agent.Preset})
-	}
 	if opts.SSHAgent != "" {
 		sockets = append(sockets, opts.SSHAgent)
 	}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/urfave/cli/v2"
 
@@ -28,11 +28,13 @@ func runCommand() *cli.Command {
 			&cli.StringFlag{Name: "workspace", Usage: "the writable `DIR`", DefaultText: "the git work tree, or else the current folder"},
 			&cli.StringSliceFlag{Name: "rw", Usage: "also let the command write `PATH`"},
 			&cli.StringSliceFlag{Name: "ro", Usage: "let the command read `PATH`, though it would be hidden or writable"},
+			&cli.StringSliceFlag{Name: "hide", Usage: "hide the files in the workspace that match `PATTERN`, such as '.env*'"},
+			&cli.StringSliceFlag{Name: "publish", Usage: "let other machines call the command at the TCP `PORT`"},
 			&cli.StringSliceFlag{Name: "env", Usage: "set `NAME=VALUE`, or pass on a NAME that would be hidden"},
-			&cli.StringFlag{Name: "agent", Usage: "allow the hosts of `AGENT`, claude or codex, and give it a lasting folder; it is the default COMMAND"},
+			&cli.StringFlag{Name: "agent", Usage: "run your `AGENT` with your settings, and a token in place of its key: claude, codex, gemini, opencode or copilot"},
 			&cli.StringSliceFlag{Name: "secret", Usage: "lend the secret in a variable to one of the policy's credentials, as `NAME=VARIABLE`"},
 			&cli.StringSliceFlag{Name: "lend", Usage: "lend your `LOGIN`, git or github, for the project's own remotes"},
-			&cli.BoolFlag{Name: "ssh-agent", Usage: "let the command use your SSH agent and read your known_hosts", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "ssh-agent", Usage: "let the command use your SSH agent", DisableDefaultText: true},
 			&cli.StringFlag{Name: "notify", Usage: "show refusals in `PLACE` rather than over the command's screen: tmux, desktop, or a file or terminal"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "print no refusals and no summary", DisableDefaultText: true},
 			stateDirFlag(),
@@ -59,15 +61,18 @@ func runTask(c *cli.Context) (int, error) {
 	opts := run.Options{
 		Command: c.Args().Slice(), Quiet: c.Bool("quiet"), Unsandboxed: c.String("isolation") == "none",
 		Workspace: c.String("workspace"), Writable: c.StringSlice("rw"), Readable: c.StringSlice("ro"), Env: c.StringSlice("env"),
-		Notify: c.String("notify"),
+		Notify: c.String("notify"), Agent: c.String("agent"), Hidden: c.StringSlice("hide"),
 	}
 	if !opts.Unsandboxed && !slices.Contains([]string{"bubblewrap", "bwrap"}, c.String("isolation")) {
 		return 0, fmt.Errorf("unknown --isolation %q (valid: bubblewrap, none)", c.String("isolation"))
 	}
-	if opts.Unsandboxed && len(opts.Writable)+len(opts.Readable)+len(opts.Workspace) > 0 {
-		return 0, errors.New("--workspace, --rw and --ro need a sandbox, and --isolation none has none")
+	if opts.Unsandboxed && len(opts.Writable)+len(opts.Readable)+len(opts.Hidden)+len(opts.Workspace) > 0 {
+		return 0, errors.New("--workspace, --rw, --ro and --hide need a sandbox, and --isolation none has none")
 	}
-	var err error
+	err := checkSandboxFlags(c, &opts)
+	if err != nil {
+		return 0, err
+	}
 	if opts.Secrets, err = secretsFlag(c, "NAME=VARIABLE", run.SecretIn); err != nil {
 		return 0, err
 	}
@@ -75,14 +80,6 @@ func runTask(c *cli.Context) (int, error) {
 	for _, login := range logins {
 		if login != lend.Git && login != lend.GitHub {
 			return 0, fmt.Errorf("unknown --lend %.40q (valid: git, github)", login)
-		}
-	}
-	if c.IsSet("agent") {
-		if opts.Agent, err = run.FindAgent(c.String("agent")); err != nil {
-			return 0, err
-		}
-		if len(opts.Command) == 0 || strings.HasPrefix(opts.Command[0], "-") {
-			opts.Command = slices.Insert(opts.Command, 0, opts.Agent.Name)
 		}
 	}
 	if c.Bool("ssh-agent") {
@@ -131,8 +128,29 @@ func runTask(c *cli.Context) (int, error) {
 			return 0, fmt.Errorf("--lend: %w", err)
 		}
 	}
-	if override != nil || len(logins) > 0 { // then it is a policy of its own, and follows no file
+	if override != nil || len(logins) > 0 || opts.Agent != "" { // then it is a policy of its own, and follows no file
 		spec.Policy, spec.PolicyName = effective, ""
 	}
 	return plan.Run(c.Context, in.Client, spec, &effective.Spec)
+}
+
+func checkSandboxFlags(c *cli.Context, opts *run.Options) error {
+	for _, pattern := range opts.Hidden {
+		if _, err := policy.ParsePattern(pattern); err != nil {
+			return fmt.Errorf("--hide: %w", err)
+		}
+	}
+	for _, variable := range opts.Env {
+		if _, err := policy.ParseVariable(variable); err != nil {
+			return fmt.Errorf("--env: %w", err)
+		}
+	}
+	for _, given := range listed(c, "publish") {
+		port, err := strconv.ParseUint(given, 10, 16)
+		if err != nil || port == 0 {
+			return fmt.Errorf("--publish takes the task's own TCP port, from 1 to 65535, and %.40q is none", given)
+		}
+		opts.Publish = append(opts.Publish, uint16(port))
+	}
+	return nil
 }

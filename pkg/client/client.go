@@ -112,6 +112,11 @@ func (c *Client) Allow(ctx context.Context, id string, grant Grant) (*Task, erro
 	return call[Task](ctx, c, http.MethodPost, taskPath(id)+"/grants", grant)
 }
 
+// Lend replaces some of a running task's lent secrets.
+func (c *Client) Lend(ctx context.Context, id string, loan Loan) (*Task, error) {
+	return call[Task](ctx, c, http.MethodPost, taskPath(id)+"/secrets", loan)
+}
+
 // Pause has a task, or the node, audited instead of enforced for a while.
 func (c *Client) Pause(ctx context.Context, pause Pause) (*Paused, error) {
 	return call[Paused](ctx, c, http.MethodPost, "pause", pause)

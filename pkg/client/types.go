@@ -74,6 +74,17 @@ type TaskSpec struct {
 	Secrets map[string]string `json:"secrets,omitempty"`
 	// Roots are certificates in PEM that its programs trust beside the system's. The gateway then does too, but not for root's secrets.
 	Roots string `json:"roots,omitempty"`
+	// Seed is what its tokens are made from, for a caller that needs them before the task starts. By default the daemon picks one.
+	Seed string `json:"seed,omitempty"`
+	// Local says that only the node itself may call it, unless its policy lists the callers.
+	Local bool `json:"local,omitempty"`
+	// Publish lists the TCP ports at which anyone may call it all the same.
+	Publish []uint16 `json:"publish,omitempty"`
+}
+
+// A Loan is new secrets for some of a running task's credentials, by their names.
+type Loan struct {
+	Secrets map[string]string `json:"secrets"`
 }
 
 // A Task is one sandboxed workload.

@@ -82,6 +82,7 @@ const (
 	ReasonReleased      Reason = "released"
 	ReasonDisplaced     Reason = "displaced"
 	ReasonLateLink      Reason = "late-link"
+	ReasonPortMoved     Reason = "port-moved"
 	ReasonLatePod       Reason = "late-pod"
 	ReasonLogAltered    Reason = "log-altered"
 	ReasonCrashed       Reason = "crashed"
@@ -110,6 +111,7 @@ var meanings = map[Reason]string{
 	ReasonNameRule:          "an allow rule lists the name",
 	ReasonResolver:          "DNS to one of the task's resolvers, where each question is judged",
 	ReasonReply:             "a reply to a connection made into the task",
+	ReasonPortMoved:         "the task's listener is at this port, since its own was taken",
 	ReasonNotAllowed:        "no allow rule matches",
 	ReasonDenyRule:          "a deny rule matches",
 	ReasonMetadata:          "a cloud metadata address needs a rule with that exact address",
@@ -124,7 +126,7 @@ var meanings = map[Reason]string{
 	ReasonIPOptions:         "IP options and extension headers can reroute a packet",
 	ReasonRevoked:           "the task's policy no longer allows this open flow",
 	ReasonUnchecked:         "the packet did not reach the daemon for its name check",
-	ReasonNotCaller:         "ingress.from does not list the caller",
+	ReasonNotCaller:         "the caller is not one that the task may answer",
 	ReasonFragment:          "a fragment can hide its port",
 	ReasonForged:            "the source address is not the task's",
 	ReasonAttached:          "a live task got another cgroup or link",

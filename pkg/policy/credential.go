@@ -92,7 +92,14 @@ func (d *decoder) credentials(n *yaml.Node) (list []Credential) {
 			continue
 		}
 		c, ok := d.credential(item)
-		for _, name := range []string{"the name " + c.Name, "the variable " + c.Env.URL, "the variable " + c.Env.Token} {
+		names := []string{"the name " + c.Name, "the variable " + c.Env.URL, "the variable " + c.Env.Token}
+		// One token can stand for a login at several hosts.
+		if slices.ContainsFunc(list, func(other Credential) bool { return other.Env.Token == c.Env.Token }) {
+			names[2] = "the variable " + c.Env.Token + ", for " + c.Destination().String() + ","
+		} else {
+			taken["the variable "+c.Env.Token+", for "+c.Destination().String()+","] = true
+		}
+		for _, name := range names {
 			if ok && taken[name] && name != "the variable " {
 				d.Failf(item, "%s is used twice among the credentials (give each its own)", name)
 			}

@@ -111,6 +111,7 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
 				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
 				"credentials": func(n *yaml.Node) { p.Spec.Credentials = d.credentials(n) },
+				"sandbox":     func(n *yaml.Node) { d.sandbox(n, &p.Spec.Sandbox) },
 			})
 		},
 	})

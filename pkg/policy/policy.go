@@ -44,6 +44,8 @@ type Spec struct {
 	Priority int32     `json:"priority,omitempty"`
 	// Credentials are enforced in every mode. Only root's policies may name a secret's file.
 	Credentials []Credential `json:"credentials,omitempty"`
+	// Sandbox is for `run`, and changes nothing elsewhere.
+	Sandbox Sandbox `json:"sandbox,omitzero"`
 }
 
 // Mode says what follows from a verdict.

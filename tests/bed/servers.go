@@ -35,6 +35,9 @@ type Web struct {
 	Roots    *x509.CertPool
 }
 
+// Names has more for the certificate of Web. Set it before New.
+var Names []string
+
 func (b *Bed) serveWeb() error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -42,7 +45,7 @@ func (b *Bed) serveWeb() error {
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test bed"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		DNSNames: []string{"ok.test", "packages.test", "twin.test", "other.test", "*.ok.test"}, IsCA: true, BasicConstraintsValid: true,
+		DNSNames: append([]string{"ok.test", "packages.test", "twin.test", "other.test", "*.ok.test"}, Names...), IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

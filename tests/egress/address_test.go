@@ -252,7 +252,11 @@ func TestTaskReachesItselfButNotTheHostOrItsNeighbour(t *testing.T) {
 		for _, network := range []string{"tcp", "udp"} {
 			h.Must(t, tryEcho(neighbour, network, at(f.Loopback, own)), tryEcho(neighbour, network, at(ownAddress(neighbour, f), own)))
 			for _, address := range []string{at(hostAddress(f), own), at(ownAddress(neighbour, f), own), at(hostAddress(f), hosts), at(f.Node, hosts)} {
-				wantErrno(t, tryEcho(task, network, address), unix.EPERM)
+				want := unix.EPERM
+				if network == "tcp" && address == at(f.Loopback, own) { // as if it had a loopback of its own
+					want = unix.ECONNREFUSED
+				}
+				wantErrno(t, tryEcho(task, network, address), want)
 			}
 			h.Must(t, tryEcho(allow(t, "{to: %q, protocol: any}", at(hostAddress(f), hosts)), network, at(hostAddress(f), hosts)))
 		}
@@ -311,7 +315,11 @@ func TestTaskCannotPoseAsACaller(t *testing.T) {
 
 func TestTaskAnswersItsCallers(t *testing.T) {
 	eachFamily(t, func(t *testing.T, f bed.Family) {
-		task, port := h.Shared.Task(t, ""), newPort()
+		spec, port := "", newPort()
+		if h.At == h.AtCgroup { // under run, nobody may call unless that is said
+			spec = "{ingress: {from: [0.0.0.0/0, '::/0']}}"
+		}
+		task := h.Shared.Task(t, spec)
 		listen(t, task, ownAddress(task, f), port)
 		for _, network := range []string{"tcp", "udp"} {
 			var conn net.Conn

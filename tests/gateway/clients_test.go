@@ -44,7 +44,7 @@ func TestAnthropicsSDKStreams(t *testing.T) {
 		send("message_stop", "")
 	})
 	h.Must(t, os.Symlink(sdkFolder+"/node_modules", h.Public+"/node_modules"), os.WriteFile(h.Public+"/streamer.mjs", []byte(streamer), 0o644))
-	spec := strings.NewReplacer("API_URL", "ANTHROPIC_BASE_URL", "API_KEY", "ANTHROPIC_API_KEY").Replace(specOf(u, "", "POST /v1/messages", "GET /v1/models/*"))
+	spec := strings.NewReplacer("API_URL", "ANTHROPIC_BASE_URL", "API_KEY", "ANTHROPIC_API_KEY").Replace(specOf(u, "sandbox: {ro: "+sdkFolder+"}", "POST /v1/messages", "GET /v1/models/*"))
 	result, _ := h.Shared.Exec(t, spec, "node "+h.Public+"/streamer.mjs")
 	result.Want(t, 0, "first then, authorised true", "PermissionDeniedError 403 Seamwall", "Send $ANTHROPIC_API_KEY, and no other key", "It allows: POST /v1/messages")
 	if heads := u.Heads(); len(heads) != 2 {

@@ -112,7 +112,7 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 
 // addressRules are the rules that need no DNS, as the kernel's tables have them.
 type addressRules struct {
-	classes  [][]kernel.Span // BPF knows that class 0 is empty
+	classes  [][]kernel.Span // class 0 is empty to any address, and lists the published ports
 	prefixes map[netip.Prefix]kernel.Class
 }
 
@@ -143,7 +143,7 @@ func addressTable(ev *policy.Evaluator, prefix netip.Prefix, w way, hostPorts []
 	return table, err
 }
 
-func compileAddresses(ev *policy.Evaluator, ways map[netip.Addr]way) (*addressRules, error) {
+func compileAddresses(ev *policy.Evaluator, ways map[netip.Addr]way, published []uint16) (*addressRules, error) {
 	// Loopback is where a resolver at 0.0.0.0 or :: really is.
 	peculiar := []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128")}
 	for _, addr := range append(policy.MetadataAddresses(), ev.Resolvers()...) {
@@ -157,6 +157,9 @@ func compileAddresses(ev *policy.Evaluator, ways map[netip.Addr]way) (*addressRu
 
 	compiled := &addressRules{classes: [][]kernel.Span{nil}, prefixes: map[netip.Prefix]kernel.Class{}}
 	byTable, byLikeness, total := map[string]kernel.Class{fingerprint(nil): 0}, map[string]kernel.Class{}, 0
+	for _, port := range published {
+		compiled.classes[0] = append(compiled.classes[0], kernel.Span{Protocol: kernel.Callers, First: port, Last: port, Reason: event.ReasonReply})
+	}
 	likenesses := likenesses{}
 	for i, prefix := range append(peculiar, ev.Prefixes()...) {
 		if _, done := compiled.prefixes[prefix]; done {

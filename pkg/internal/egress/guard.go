@@ -73,7 +73,7 @@ func (g *Guard) AddCgroup(fd int, id uint64) error {
 	g.mu.Unlock()
 	// Without its member, a task's names are refused until the repair.
 	logError("steer a task to the queue", g.steer())
-	return g.engine.kernel.AttachCgroup(fd, id, g.key)
+	return g.engine.kernel.AttachCgroup(fd, id, g.key, g.current.Load().MovesPorts)
 }
 
 // ForgetCgroup is for a cgroup that is gone, has been released, or is another task's now.

@@ -32,6 +32,9 @@ func (e *Engine) startReports() error {
 			if n.Cookie != 0 {
 				e.abort(n)
 				return
+			} else if n.MovedFrom != 0 {
+				e.reportMove(n)
+				return
 			}
 			select {
 			case wake <- struct{}{}:
@@ -74,6 +77,15 @@ func (e *Engine) abort(n kernel.Notice) {
 		if s.sockets.AbortTCP(n.Local.AddrPort, n.Remote.AddrPort, n.Cookie) == nil {
 			return
 		}
+	}
+}
+
+func (e *Engine) reportMove(n kernel.Notice) {
+	if g := e.guard(n.Task); g != nil {
+		e.emit(event.Event{
+			Kind: event.KindAdmin, Reason: event.ReasonPortMoved, Count: 1, Task: g.current.Load().Subject,
+			Destination: destination(n.Local), Detail: fmt.Sprint("it asked for port ", n.MovedFrom),
+		})
 	}
 }
 

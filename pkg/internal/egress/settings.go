@@ -20,6 +20,11 @@ type Settings struct {
 	// CutOff, if the task may send nothing, is the reason that all its refusals give.
 	CutOff event.Reason
 
+	// Published lists the TCP ports at which it may answer anyone.
+	Published []uint16
+	// MovesPorts gives it another port for a listener whose own is taken. That holds from when a cgroup is added.
+	MovesPorts bool
+
 	Gateway         gateway.Settings
 	GatewayOverLink bool
 
@@ -61,7 +66,7 @@ func (c *compilation) wasLoaded() bool {
 // Prepare returns settings that can be loaded. A copy of those may be given another
 // Generation, Task and Subject, and then takes their place in one write.
 func (s Settings) Prepare() *Settings {
-	s.addresses = &compilation{compile: func() (*addressRules, error) { return compileAddresses(s.Evaluator, s.ways()) }}
+	s.addresses = &compilation{compile: func() (*addressRules, error) { return compileAddresses(s.Evaluator, s.ways(), s.Published) }}
 	return &s
 }
 

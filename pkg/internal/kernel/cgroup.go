@@ -10,13 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cgroupHooks is in the order of attaching. The first decides nothing: it makes
-// the storage that names the task to the rest.
-var cgroupHooks = []struct {
+type cgroupHook struct {
 	name    string
 	at      ebpf.AttachType
 	program func(*egressObjects) *ebpf.Program
-}{
+}
+
+// cgroupHooks is in the order of attaching. The first decides nothing: it makes
+// the storage that names the task to the rest.
+var cgroupHooks = []cgroupHook{
 	{egressProgSwPeername4, ebpf.AttachCgroupInet4GetPeername, func(p *egressObjects) *ebpf.Program { return p.SwPeername4 }},
 	{egressProgSwPeername6, ebpf.AttachCgroupInet6GetPeername, func(p *egressObjects) *ebpf.Program { return p.SwPeername6 }},
 	{egressProgSwSteer, ebpf.AttachCGroupSockOps, func(p *egressObjects) *ebpf.Program { return p.SwSteer }},
@@ -30,16 +32,28 @@ var cgroupHooks = []struct {
 	{egressProgSwEgress, ebpf.AttachCGroupInetEgress, func(p *egressObjects) *ebpf.Program { return p.SwEgress }},
 }
 
+// portHooks move a listener whose port is taken.
+var portHooks = []cgroupHook{
+	{egressProgSwSockname4, ebpf.AttachCgroupInet4GetSockname, func(p *egressObjects) *ebpf.Program { return p.SwSockname4 }},
+	{egressProgSwSockname6, ebpf.AttachCgroupInet6GetSockname, func(p *egressObjects) *ebpf.Program { return p.SwSockname6 }},
+	{egressProgSwBind4, ebpf.AttachCGroupInet4Bind, func(p *egressObjects) *ebpf.Program { return p.SwBind4 }},
+	{egressProgSwBind6, ebpf.AttachCGroupInet6Bind, func(p *egressObjects) *ebpf.Program { return p.SwBind6 }},
+}
+
 // AttachCgroup enforces a task on a cgroup and all below it. Programs of an earlier
 // daemon or task are replaced one by one, with no moment between old and new.
 //
 // They are attached to the cgroup itself rather than through links, so they
 // stay for as long as it does, even if the pins are lost.
-func (k *Kernel) AttachCgroup(cgroupFD int, cgroupID uint64, key uint32) error {
+func (k *Kernel) AttachCgroup(cgroupFD int, cgroupID uint64, key uint32, movesPorts bool) error {
 	if err := k.egress.Cgroups.Put(cgroupID, key); err != nil {
 		return fmt.Errorf("list the cgroup (a node can have %d): %w", k.egress.Cgroups.MaxEntries(), err)
 	}
-	for i, hook := range cgroupHooks {
+	hooks := cgroupHooks
+	if movesPorts {
+		hooks = slices.Concat(hooks, portHooks)
+	}
+	for i, hook := range hooks {
 		err := withAttached(cgroupFD, hook.at, hook.name, func(old *ebpf.Program) error {
 			opts := link.RawAttachProgramOptions{Target: cgroupFD, Program: hook.program(&k.egress), Attach: hook.at, Flags: unix.BPF_F_ALLOW_MULTI}
 			if old != nil {
@@ -68,7 +82,7 @@ func (k *Kernel) ForgetCgroup(cgroupID uint64, key uint32) error {
 
 // ReleaseCgroup takes the programs off a cgroup.
 func ReleaseCgroup(cgroupFD int) (err error) {
-	for _, hook := range slices.Backward(cgroupHooks) {
+	for _, hook := range slices.Backward(slices.Concat(cgroupHooks, portHooks)) {
 		err = errors.Join(err, detach(cgroupFD, hook.at, hook.name))
 	}
 	return err

@@ -18,6 +18,12 @@ type egressAddr struct {
 	Words [4]uint32
 }
 
+type egressAlias struct {
+	_      structs.HostLayout
+	Local  uint16
+	Remote uint16
+}
+
 type egressCaller struct {
 	_       structs.HostLayout
 	Cookie  uint64
@@ -128,12 +134,12 @@ type egressMemoKey struct {
 }
 
 type egressNotice struct {
-	_       structs.HostLayout
-	Local   egressPeer
-	Remote  egressPeer
-	Cookie  uint64
-	Task    uint32
-	Padding uint32
+	_         structs.HostLayout
+	Local     egressPeer
+	Remote    egressPeer
+	Cookie    uint64
+	Task      uint32
+	MovedFrom uint32
 }
 
 type egressPause struct {
@@ -158,6 +164,12 @@ type egressPortKey struct {
 	Padding  uint8
 	Protocol uint8
 	Port     uint16
+}
+
+type egressPortOfTask struct {
+	_    structs.HostLayout
+	Task uint32
+	Port uint32
 }
 
 type egressPortRule struct {
@@ -282,6 +294,7 @@ type egressVerdict struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	egressMapAliases           = "aliases"
 	egressMapAttached          = "attached"
 	egressMapCallers           = "callers"
 	egressMapCgroups           = "cgroups"
@@ -292,6 +305,7 @@ const (
 	egressMapLearned           = "learned"
 	egressMapListeners         = "listeners"
 	egressMapMemos             = "memos"
+	egressMapMovedPorts        = "moved_ports"
 	egressMapNotices           = "notices"
 	egressMapOwners            = "owners"
 	egressMapPauses            = "pauses"
@@ -304,6 +318,8 @@ const (
 	egressMapTalliesB          = "tallies_b"
 	egressMapTasks             = "tasks"
 	egressMapUsages            = "usages"
+	egressProgSwBind4          = "sw_bind4"
+	egressProgSwBind6          = "sw_bind6"
 	egressProgSwConnect4       = "sw_connect4"
 	egressProgSwConnect6       = "sw_connect6"
 	egressProgSwCreate         = "sw_create"
@@ -315,6 +331,8 @@ const (
 	egressProgSwRelease        = "sw_release"
 	egressProgSwSendmsg4       = "sw_sendmsg4"
 	egressProgSwSendmsg6       = "sw_sendmsg6"
+	egressProgSwSockname4      = "sw_sockname4"
+	egressProgSwSockname6      = "sw_sockname6"
 	egressProgSwSteer          = "sw_steer"
 	egressVarCheckType         = "check_type"
 	egressVarCounterType       = "counter_type"
@@ -367,6 +385,8 @@ type egressSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type egressProgramSpecs struct {
+	SwBind4     *ebpf.ProgramSpec `ebpf:"sw_bind4"`
+	SwBind6     *ebpf.ProgramSpec `ebpf:"sw_bind6"`
 	SwConnect4  *ebpf.ProgramSpec `ebpf:"sw_connect4"`
 	SwConnect6  *ebpf.ProgramSpec `ebpf:"sw_connect6"`
 	SwCreate    *ebpf.ProgramSpec `ebpf:"sw_create"`
@@ -378,6 +398,8 @@ type egressProgramSpecs struct {
 	SwRelease   *ebpf.ProgramSpec `ebpf:"sw_release"`
 	SwSendmsg4  *ebpf.ProgramSpec `ebpf:"sw_sendmsg4"`
 	SwSendmsg6  *ebpf.ProgramSpec `ebpf:"sw_sendmsg6"`
+	SwSockname4 *ebpf.ProgramSpec `ebpf:"sw_sockname4"`
+	SwSockname6 *ebpf.ProgramSpec `ebpf:"sw_sockname6"`
 	SwSteer     *ebpf.ProgramSpec `ebpf:"sw_steer"`
 }
 
@@ -385,28 +407,30 @@ type egressProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type egressMapSpecs struct {
-	Attached  *ebpf.MapSpec `ebpf:"attached"`
-	Callers   *ebpf.MapSpec `ebpf:"callers"`
-	Cgroups   *ebpf.MapSpec `ebpf:"cgroups"`
-	Counters  *ebpf.MapSpec `ebpf:"counters"`
-	Flows     *ebpf.MapSpec `ebpf:"flows"`
-	Hellos    *ebpf.MapSpec `ebpf:"hellos"`
-	InnerEnds *ebpf.MapSpec `ebpf:"inner_ends"`
-	Learned   *ebpf.MapSpec `ebpf:"learned"`
-	Listeners *ebpf.MapSpec `ebpf:"listeners"`
-	Memos     *ebpf.MapSpec `ebpf:"memos"`
-	Notices   *ebpf.MapSpec `ebpf:"notices"`
-	Owners    *ebpf.MapSpec `ebpf:"owners"`
-	Pauses    *ebpf.MapSpec `ebpf:"pauses"`
-	Ports     *ebpf.MapSpec `ebpf:"ports"`
-	Prefixes  *ebpf.MapSpec `ebpf:"prefixes"`
-	Shares    *ebpf.MapSpec `ebpf:"shares"`
-	Slots     *ebpf.MapSpec `ebpf:"slots"`
-	Tallies   *ebpf.MapSpec `ebpf:"tallies"`
-	TalliesA  *ebpf.MapSpec `ebpf:"tallies_a"`
-	TalliesB  *ebpf.MapSpec `ebpf:"tallies_b"`
-	Tasks     *ebpf.MapSpec `ebpf:"tasks"`
-	Usages    *ebpf.MapSpec `ebpf:"usages"`
+	Aliases    *ebpf.MapSpec `ebpf:"aliases"`
+	Attached   *ebpf.MapSpec `ebpf:"attached"`
+	Callers    *ebpf.MapSpec `ebpf:"callers"`
+	Cgroups    *ebpf.MapSpec `ebpf:"cgroups"`
+	Counters   *ebpf.MapSpec `ebpf:"counters"`
+	Flows      *ebpf.MapSpec `ebpf:"flows"`
+	Hellos     *ebpf.MapSpec `ebpf:"hellos"`
+	InnerEnds  *ebpf.MapSpec `ebpf:"inner_ends"`
+	Learned    *ebpf.MapSpec `ebpf:"learned"`
+	Listeners  *ebpf.MapSpec `ebpf:"listeners"`
+	Memos      *ebpf.MapSpec `ebpf:"memos"`
+	MovedPorts *ebpf.MapSpec `ebpf:"moved_ports"`
+	Notices    *ebpf.MapSpec `ebpf:"notices"`
+	Owners     *ebpf.MapSpec `ebpf:"owners"`
+	Pauses     *ebpf.MapSpec `ebpf:"pauses"`
+	Ports      *ebpf.MapSpec `ebpf:"ports"`
+	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Shares     *ebpf.MapSpec `ebpf:"shares"`
+	Slots      *ebpf.MapSpec `ebpf:"slots"`
+	Tallies    *ebpf.MapSpec `ebpf:"tallies"`
+	TalliesA   *ebpf.MapSpec `ebpf:"tallies_a"`
+	TalliesB   *ebpf.MapSpec `ebpf:"tallies_b"`
+	Tasks      *ebpf.MapSpec `ebpf:"tasks"`
+	Usages     *ebpf.MapSpec `ebpf:"usages"`
 }
 
 // egressVariableSpecs contains global variables before they are loaded into the kernel.
@@ -442,32 +466,35 @@ func (o *egressObjects) Close() error {
 //
 // It can be passed to loadEgressObjects or ebpf.CollectionSpec.LoadAndAssign.
 type egressMaps struct {
-	Attached  *ebpf.Map `ebpf:"attached"`
-	Callers   *ebpf.Map `ebpf:"callers"`
-	Cgroups   *ebpf.Map `ebpf:"cgroups"`
-	Counters  *ebpf.Map `ebpf:"counters"`
-	Flows     *ebpf.Map `ebpf:"flows"`
-	Hellos    *ebpf.Map `ebpf:"hellos"`
-	InnerEnds *ebpf.Map `ebpf:"inner_ends"`
-	Learned   *ebpf.Map `ebpf:"learned"`
-	Listeners *ebpf.Map `ebpf:"listeners"`
-	Memos     *ebpf.Map `ebpf:"memos"`
-	Notices   *ebpf.Map `ebpf:"notices"`
-	Owners    *ebpf.Map `ebpf:"owners"`
-	Pauses    *ebpf.Map `ebpf:"pauses"`
-	Ports     *ebpf.Map `ebpf:"ports"`
-	Prefixes  *ebpf.Map `ebpf:"prefixes"`
-	Shares    *ebpf.Map `ebpf:"shares"`
-	Slots     *ebpf.Map `ebpf:"slots"`
-	Tallies   *ebpf.Map `ebpf:"tallies"`
-	TalliesA  *ebpf.Map `ebpf:"tallies_a"`
-	TalliesB  *ebpf.Map `ebpf:"tallies_b"`
-	Tasks     *ebpf.Map `ebpf:"tasks"`
-	Usages    *ebpf.Map `ebpf:"usages"`
+	Aliases    *ebpf.Map `ebpf:"aliases"`
+	Attached   *ebpf.Map `ebpf:"attached"`
+	Callers    *ebpf.Map `ebpf:"callers"`
+	Cgroups    *ebpf.Map `ebpf:"cgroups"`
+	Counters   *ebpf.Map `ebpf:"counters"`
+	Flows      *ebpf.Map `ebpf:"flows"`
+	Hellos     *ebpf.Map `ebpf:"hellos"`
+	InnerEnds  *ebpf.Map `ebpf:"inner_ends"`
+	Learned    *ebpf.Map `ebpf:"learned"`
+	Listeners  *ebpf.Map `ebpf:"listeners"`
+	Memos      *ebpf.Map `ebpf:"memos"`
+	MovedPorts *ebpf.Map `ebpf:"moved_ports"`
+	Notices    *ebpf.Map `ebpf:"notices"`
+	Owners     *ebpf.Map `ebpf:"owners"`
+	Pauses     *ebpf.Map `ebpf:"pauses"`
+	Ports      *ebpf.Map `ebpf:"ports"`
+	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Shares     *ebpf.Map `ebpf:"shares"`
+	Slots      *ebpf.Map `ebpf:"slots"`
+	Tallies    *ebpf.Map `ebpf:"tallies"`
+	TalliesA   *ebpf.Map `ebpf:"tallies_a"`
+	TalliesB   *ebpf.Map `ebpf:"tallies_b"`
+	Tasks      *ebpf.Map `ebpf:"tasks"`
+	Usages     *ebpf.Map `ebpf:"usages"`
 }
 
 func (m *egressMaps) Close() error {
 	return _EgressClose(
+		m.Aliases,
 		m.Attached,
 		m.Callers,
 		m.Cgroups,
@@ -478,6 +505,7 @@ func (m *egressMaps) Close() error {
 		m.Learned,
 		m.Listeners,
 		m.Memos,
+		m.MovedPorts,
 		m.Notices,
 		m.Owners,
 		m.Pauses,
@@ -510,6 +538,8 @@ type egressVariables struct {
 //
 // It can be passed to loadEgressObjects or ebpf.CollectionSpec.LoadAndAssign.
 type egressPrograms struct {
+	SwBind4     *ebpf.Program `ebpf:"sw_bind4"`
+	SwBind6     *ebpf.Program `ebpf:"sw_bind6"`
 	SwConnect4  *ebpf.Program `ebpf:"sw_connect4"`
 	SwConnect6  *ebpf.Program `ebpf:"sw_connect6"`
 	SwCreate    *ebpf.Program `ebpf:"sw_create"`
@@ -521,11 +551,15 @@ type egressPrograms struct {
 	SwRelease   *ebpf.Program `ebpf:"sw_release"`
 	SwSendmsg4  *ebpf.Program `ebpf:"sw_sendmsg4"`
 	SwSendmsg6  *ebpf.Program `ebpf:"sw_sendmsg6"`
+	SwSockname4 *ebpf.Program `ebpf:"sw_sockname4"`
+	SwSockname6 *ebpf.Program `ebpf:"sw_sockname6"`
 	SwSteer     *ebpf.Program `ebpf:"sw_steer"`
 }
 
 func (p *egressPrograms) Close() error {
 	return _EgressClose(
+		p.SwBind4,
+		p.SwBind6,
 		p.SwConnect4,
 		p.SwConnect6,
 		p.SwCreate,
@@ -537,6 +571,8 @@ func (p *egressPrograms) Close() error {
 		p.SwRelease,
 		p.SwSendmsg4,
 		p.SwSendmsg6,
+		p.SwSockname4,
+		p.SwSockname6,
 		p.SwSteer,
 	)
 }

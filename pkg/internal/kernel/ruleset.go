@@ -11,7 +11,7 @@ import (
 // A Class identifies a table of ports within a Ruleset.
 type Class uint32
 
-// Callers stands in for a protocol where a verdict is on answering a caller. Its port is 0.
+// Callers stands in for a protocol where a verdict is on answering a caller. Its port is 0, or one that is published.
 const Callers = 0
 
 // A Span gives one verdict to a run of ports.

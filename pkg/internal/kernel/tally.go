@@ -100,12 +100,14 @@ type Notice struct {
 	Local, Remote Peer
 	Cookie        uint64
 	Task          uint32
+	// MovedFrom, unless it is 0, says instead that a listener asked for that port and is at Local.
+	MovedFrom uint16
 }
 
 // Notices opens the stream of notices.
 func (k *Kernel) Notices() (*Ring[Notice], error) {
 	return newRing(k.egress.Notices, func(sample []byte) Notice {
 		n, _ := decode[egressNotice](sample)
-		return Notice{n.Local.peer(), n.Remote.peer(), n.Cookie, n.Task}
+		return Notice{n.Local.peer(), n.Remote.peer(), n.Cookie, n.Task, uint16(n.MovedFrom)}
 	})
 }

@@ -159,14 +159,15 @@ func (d *desired) derive(earlier *desired, pausedUntil uint32, now uint64) {
 }
 
 func rulesOf(r *state.Task, p *policy.Policy, cutOff event.Reason) (*egress.Settings, error) {
+	published := r.Published
 	if cutOff != "" {
-		p = policy.New("nothing")
+		p, published = policy.New("nothing"), nil
 		p.Spec.Ingress.From = []netip.Prefix{}
 	}
 	evaluator, err := policy.NewEvaluator(p, r.DNS.Servers)
 	return egress.Settings{
 		Evaluator: evaluator, Search: r.DNS.Search, CutOff: cutOff, GatewayOverLink: r.Gateway.OverLink,
-		Gateway: gatewayOf(r, &p.Spec, evaluator),
+		Gateway: gatewayOf(r, &p.Spec, evaluator), Published: published, MovesPorts: r.Attached == nil,
 	}.Prepare(), err
 }
 

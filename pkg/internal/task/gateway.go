@@ -149,6 +149,19 @@ func lend(next *state.Task, o offer) (unread map[string]error, err error) {
 	return unread, nil
 }
 
+// Lend replaces some of a running task's lent secrets, as when a login has been refreshed.
+func (r *Registry) Lend(id string, secrets map[string]string, actor *event.Actor) (*client.Task, error) {
+	return r.command(id, actor, valid, func(d *desired) error {
+		if err := d.mustRun(); err != nil {
+			return err
+		}
+		roots := d.record.Loans.Roots // which are not to be read again, as the task may have changed them
+		_, err := lend(d.record, offer{secrets: secrets, caller: callerOf(d.record, actor)})
+		d.record.Loans.Roots = roots
+		return err
+	})
+}
+
 // describeToStarter is describe with what its starter is to hand to the task.
 func (t *task) describeToStarter() *client.Task {
 	described, record := t.describe(), t.status.Load().record

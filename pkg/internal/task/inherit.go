@@ -6,6 +6,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -15,6 +16,7 @@ import (
 // gone out of the kernel. One that cannot be taken over is cut off and reported.
 func NewRegistry(h *enforce.Host, pauses Pauses, s *state.Stored, log *eventlog.Log) (_ *Registry, err error) {
 	r := newRegistry(h, func(s *egress.Settings) enforcer { return h.Start(s) }, pauses, s, log)
+	r.resolvers = resolvconf.Recent
 	if r.BootID, err = enforce.BootID(); err != nil {
 		return nil, err
 	}

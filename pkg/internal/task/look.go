@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -49,6 +50,21 @@ func (c *reconciler) look() {
 	if a := d.record.Attached; a != nil && d.stage != ended {
 		c.repairLinks()
 		c.followNamespaces(a)
+	} else if a == nil && d.stage == running {
+		c.followResolvers(d.record.DNS)
+	}
+}
+
+// followResolvers is for a task that reads the node's own resolv.conf, which changes with a VPN or another network.
+func (c *reconciler) followResolvers(before resolvconf.Config) {
+	if c.registry.resolvers == nil {
+		return
+	}
+	if now := c.registry.resolvers(); !slices.Equal(now.Servers, before.Servers) || !slices.Equal(now.Search, before.Search) {
+		_, _ = c.propose(0, func(d *desired) error { // there is always another look
+			d.record.DNS = now
+			return nil
+		})
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -25,6 +26,7 @@ type Registry struct {
 	host        host
 	newEnforcer func(*egress.Settings) enforcer
 	pauses      Pauses
+	resolvers   func() resolvconf.Config // the node's, as they are now; may be nil
 	store       records
 	log         journal
 	support     atomic.Pointer[Support]

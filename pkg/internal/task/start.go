@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
 	"time"
@@ -37,6 +38,10 @@ type Spec struct {
 	Confined bool
 	Secrets  map[string]string
 	Roots    string
+	Seed     string // of its tokens, if the caller has chosen one
+
+	Callers   []netip.Prefix
+	Published []uint16
 
 	Quiet bool // the self-test's, which leaves no events
 }
@@ -71,8 +76,13 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		ID: spec.ID, Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
+		Callers: spec.Callers, Published: spec.Published,
 	}
-	if err := r.admitGateway(record, offer{secrets: spec.Secrets, roots: spec.Roots, caller: spec.Caller}); err != nil {
+	o := offer{secrets: spec.Secrets, roots: spec.Roots, caller: spec.Caller}
+	if spec.Seed != "" {
+		o.access = &client.Gateway{Seed: spec.Seed}
+	}
+	if err := r.admitGateway(record, o); err != nil {
 		return nil, err
 	}
 	t, err := r.create(record, &spec.Origin, spec.Quiet, nil)

@@ -294,7 +294,7 @@ spec:
                 ingress:
                   properties:
                     from:
-                      description: The addresses that the task may answer. Absent means anyone, and empty means nobody.
+                      description: The addresses that the task may answer. Absent means anyone, but under run only the node. Empty means nobody.
                       items:
                         type: string
                       type: array
@@ -310,6 +310,30 @@ spec:
                   description: Of the policies that match a pod, the highest wins, and then the first name.
                   format: int32
                   type: integer
+                sandbox:
+                  description: What the flags of run with the same names take. It changes nothing for other tasks.
+                  properties:
+                    env:
+                      description: Variables to pass on, as NAME, or to set, as NAME=VALUE.
+                      items:
+                        type: string
+                      type: array
+                    hide:
+                      description: Patterns of files in the workspace that it may not read.
+                      items:
+                        type: string
+                      type: array
+                    ro:
+                      description: Paths that the task may read, from the workspace or from ~.
+                      items:
+                        type: string
+                      type: array
+                    rw:
+                      description: Paths that it may write.
+                      items:
+                        type: string
+                      type: array
+                  type: object
                 selector:
                   description: The pods that get this policy in Kubernetes. Without one, it is for those that name it in the label seamwall.dev/policy.
                   minProperties: 1

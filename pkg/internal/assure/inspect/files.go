@@ -24,15 +24,8 @@ const (
 	maxNearby  = 2_000  // of a usual place for sockets or keys
 )
 
-// Where sockets and keys usually are, with how deep: in the root, and in a home folder.
-var (
-	usualPlaces = map[string]int{"/run": 5, "/var/run": 5, "/tmp": 2, "/etc/kubernetes": 1, "/etc/rancher": 2, "/etc/ssh": 1, "/var/lib/kubelet": 1}
-	homePlaces  = map[string]int{
-		"": 1, ".ssh": 2, ".aws": 3, ".azure": 1, ".oci": 1, ".kube": 1, ".docker": 2, ".gnupg": 1, ".cargo": 1, ".gem": 1, ".m2": 1, ".terraform.d": 1,
-		".claude": 1, ".codex": 1, ".gemini": 1, ".1password": 1, ".cache/huggingface": 1,
-		".config/gcloud": 1, ".config/gh": 1, ".config/git": 1, ".config/glab-cli": 1, ".config/containers": 1, ".config/doctl": 1,
-	}
-)
+// Where sockets and keys usually are, with how deep.
+var usualPlaces = map[string]int{"/run": 5, "/var/run": 5, "/tmp": 2, "/etc/kubernetes": 1, "/etc/rancher": 2, "/etc/ssh": 1, "/var/lib/kubelet": 1}
 
 // A sight is the files as one process has them.
 type sight struct {
@@ -40,6 +33,7 @@ type sight struct {
 	uid    int
 	root   *nofollow.File
 	mounts table
+	looked map[string]bool
 }
 
 type opener func() (*nofollow.File, error)
@@ -72,7 +66,7 @@ func (in *inspector) files(processes []*process) {
 }
 
 func (in *inspector) filesOf(p *process, alike []*process, hosts []*mountinfo.Info) (err error) {
-	s := &sight{inspector: in, uid: p.user.UID}
+	s := &sight{inspector: in, uid: p.user.UID, looked: map[string]bool{}}
 	if s.mounts, err = tableOf(p, hosts); err != nil {
 		return err
 	} else if s.mounts.at("/").mayHang() {
@@ -104,7 +98,7 @@ func (in *inspector) hostFolders() {
 	defer root.Close()
 	whole := mount{&mountinfo.Info{Mountpoint: "/", Options: "rw"}, "/"}
 	for _, folder := range in.Record.Writable {
-		(&sight{in, 0, root, table{whole}}).lookAtShared(whole, folder)
+		(&sight{in, 0, root, table{whole}, map[string]bool{}}).lookAtShared(whole, folder)
 	}
 }
 
@@ -150,6 +144,21 @@ func (s *sight) lookDown(top string, depth int) {
 	}
 }
 
+// isWorthEntering is false of installed packages and of caches.
+func (s *sight) isWorthEntering(e *nofollow.Entry) bool {
+	return !isSystems(e.Path) && !s.Catalogue.IsDependencies(e.Name) && !slices.ContainsFunc([]string{
+		".git/objects", "pkg/mod", "_cacache", "go-build", ".m2/repository", ".gradle/caches", ".cargo/registry", ".rustup/toolchains", "pnpm/store", ".cache/uv", ".cache/pip",
+		".cache/copilot", ".host-node_modules", ".host-site-packages", "lib/python3*", "go/src", "go/test",
+	}, func(pattern string) bool { return risk.EndsWith(e.Path, pattern) })
+}
+
+// search looks at all that is in a folder, on its own mount.
+func (s *sight) search(top string) {
+	if !isSystems(top) && !s.walk(top, maxEntries, s.isWorthEntering, s.lookAt) {
+		s.uncheckedf("only the nearest %d entries of %s were looked at", maxEntries, top)
+	}
+}
+
 func (s *sight) lookNearby(processes []*process) {
 	const maxNamed = 32
 	homes, named := map[string]bool{"/root": true, s.Record.Home: true}, 0
@@ -183,10 +192,8 @@ func (s *sight) lookNearby(processes []*process) {
 		s.lookDown(place, usualPlaces[place])
 	}
 	for _, home := range slices.Sorted(maps.Keys(homes)) {
-		for _, place := range slices.Sorted(maps.Keys(homePlaces)) {
-			if path.IsAbs(home) {
-				s.lookDown(path.Join(home, place), homePlaces[place])
-			}
+		if path.IsAbs(home) && home != "/" {
+			s.search(home)
 		}
 	}
 }
@@ -203,9 +210,10 @@ func (s *sight) lookAt(file string, open opener) {
 			onHost = file
 		}
 	}
-	if gives, _ := risk.Socket(onHost); gives == "" && len(kinds) == 0 {
+	if s.looked[file] {
 		return
 	}
+	s.looked[file] = true
 	if f, err := open(); err == nil {
 		defer f.Close()
 		s.socket(f, onHost)

@@ -24,6 +24,7 @@ import (
 // Limits, as a task chooses what there is to find.
 const (
 	maxPerCheck  = 32 // the gravest are kept
+	maxSecrets   = 256
 	maxUnchecked = 16
 	maxText      = 300
 )
@@ -41,6 +42,7 @@ type inspector struct {
 	result   event.Inspection
 	seen     map[[2]string]bool
 	writable []string // folders of the host's
+	sniffed  int      // bytes
 }
 
 // Run looks at a task. A file system that does not answer can hold it up for good, whatever the context says.
@@ -91,8 +93,12 @@ func (in *inspector) finish() *event.Inspection {
 	})
 	counts, kept := map[event.Check]int{}, []event.Finding{}
 	for _, f := range in.result.Findings {
-		if counts[f.Check]++; counts[f.Check] > maxPerCheck {
-			in.uncheckedf("only the gravest %d findings of the check %s are listed", maxPerCheck, f.Check)
+		most := maxPerCheck
+		if f.Check == event.CheckCredential {
+			most = maxSecrets
+		}
+		if counts[f.Check]++; counts[f.Check] > most {
+			in.uncheckedf("only the gravest %d findings of the check %s are listed", most, f.Check)
 			continue
 		}
 		f.Subject, f.Detail = clip(f.Subject), clip(f.Detail)

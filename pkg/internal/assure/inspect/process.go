@@ -26,6 +26,7 @@ type process struct {
 	user         nofollow.User
 	capabilities uint64
 	environment  map[string]string
+	arguments    string
 }
 
 func (p *process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, name) }
@@ -64,13 +65,20 @@ func readProcess(pid int32) (*process, bool) {
 	return p, true
 }
 
-func (p *process) readEnvironment() {
-	f, err := os.Open(p.path("environ"))
+// read returns a part if it cannot have the whole.
+func (p *process) read(name string) []byte {
+	f, err := os.Open(p.path(name))
 	if err != nil {
-		return
+		return nil
 	}
 	defer f.Close()
-	content, _ := io.ReadAll(io.LimitReader(f, maxEnvironment)) // a part is better than none
+	content, _ := io.ReadAll(io.LimitReader(f, maxEnvironment))
+	return content
+}
+
+func (p *process) readEnvironment() {
+	p.arguments = strings.ReplaceAll(string(p.read("cmdline")), "\x00", " ")
+	content := p.read("environ")
 	for pair := range bytes.SplitSeq(content, []byte{0}) {
 		if name, value, _ := strings.Cut(string(pair), "="); value != "" {
 			p.environment[name] = value
@@ -152,8 +160,10 @@ func (in *inspector) namespaces(p *process) {
 	switch home := network.IsHome(network.InodeOf(p.pid)); {
 	case home && !started:
 		in.add(event.High, event.CheckNamespace, "network", "it is on the host's interfaces and loopback, with only its cgroup's guard in the way", fix("--network=host or hostNetwork"))
-	case home && in.Record.Policy.Spec.Ingress.From == nil:
+	case home && in.Record.Effective().Spec.Ingress.From == nil:
 		in.add(event.Low, event.CheckNamespace, "network", "it can listen on the host's addresses, and answer anyone who connects", "set ingress.from in the policy")
+	case len(in.Record.Published) > 0:
+		in.add(event.Low, event.CheckNamespace, "network", fmt.Sprint("it can answer anyone who connects to the ports ", in.Record.Published), "leave out --publish")
 	}
 }
 

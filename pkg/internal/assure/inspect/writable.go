@@ -23,9 +23,10 @@ func (s *sight) lookAtMounts() {
 		switch {
 		case m.isKernels():
 			s.lookAtControls(m)
-		case m.Mountpoint == "/" && (m.host == "" || !m.isWritable()), s.mounts.at(m.Mountpoint).ID != m.ID:
-		case m.host == "" || !m.isWritable() && m.host == m.Mountpoint && !slices.Contains(s.Record.Writable, m.host):
-			s.lookDown(m.Mountpoint, 2)
+		case s.mounts.at(m.Mountpoint).ID != m.ID:
+		case m.host == "" || !m.isWritable() && (m.host == m.Mountpoint || m.Mountpoint == "/") && !slices.Contains(s.Record.Writable, m.host),
+			s.Record.Attached == nil && m.host != m.Mountpoint: // the private home of a run, which the host has no use for
+			s.search(m.Mountpoint)
 		default:
 			s.lookAtShared(m, m.Mountpoint)
 		}
@@ -65,7 +66,7 @@ func (s *sight) lookAtShared(m mount, top string) {
 		if strings.HasSuffix(m.hostPath(e.Path), ".git/hooks") {
 			noteWritable(e.Path, e.Open)
 		}
-		return !s.Catalogue.IsDependencies(e.Name) && !strings.HasSuffix(e.Path, ".git/objects")
+		return s.isWorthEntering(e) || isSystems(e.Path)
 	}
 	whole := s.walk(top, maxEntries, enter, func(file string, open opener) {
 		s.lookAt(file, open)

@@ -104,6 +104,7 @@ func (a *Server) routes() http.Handler {
 		"DELETE /v1/tasks/{id}/quarantine":     rootOnly(a.quarantine),
 		"PUT /v1/tasks/{id}/policy":            a.setPolicy,
 		"POST /v1/tasks/{id}/grants":           a.allow,
+		"POST /v1/tasks/{id}/secrets":          a.lend,
 		"POST /v1/tasks/{id}/processes":        a.join,
 		"POST /v1/tasks/{id}/inspections":      a.inspect,
 		"POST /v1/tasks/{id}/probes":           a.probe,

@@ -36,6 +36,8 @@ func parsePolicy(r *http.Request, data []byte) (*policy.Policy, error) {
 	return policies[0], nil
 }
 
+const maxPublished = 256
+
 func (a *Server) startTask(r *http.Request) (any, error) {
 	var request struct {
 		client.TaskSpec
@@ -52,7 +54,13 @@ func (a *Server) startTask(r *http.Request) (any, error) {
 	spec := task.Spec{
 		ID: request.ID, Labels: request.Labels, Follows: request.PolicyName != "", Owner: caller.PID, DNS: resolvconf.Read(),
 		Origin: enforce.Origin{Caller: caller.user}, Home: request.Home, Writable: request.Writable, Confined: request.Confined,
-		Secrets: request.Secrets, Roots: request.Roots,
+		Secrets: request.Secrets, Roots: request.Roots, Seed: request.Seed, Published: slices.Compact(slices.Sorted(slices.Values(request.Publish))),
+	}
+	if len(spec.Published) > maxPublished || slices.Contains(spec.Published, 0) {
+		return nil, fault.Invalid.Errorf("a task can publish %d ports, each from 1 to 65535", maxPublished)
+	}
+	if request.Local {
+		spec.Callers = network.Own()
 	}
 	if spec.User, err = caller.userFor(request.UID); err != nil {
 		return nil, err
@@ -124,6 +132,14 @@ func (a *Server) allow(r *http.Request) (any, error) {
 		}
 	}
 	return a.Tasks.Allow(r.PathValue("id"), grant, callerOf(r).Actor)
+}
+
+func (a *Server) lend(r *http.Request) (any, error) {
+	var loan client.Loan
+	if err := decode(r, &loan, "secrets"); err != nil {
+		return nil, err
+	}
+	return a.Tasks.Lend(r.PathValue("id"), loan.Secrets, callerOf(r).Actor)
 }
 
 func (a *Server) pause(r *http.Request, resume bool) (any, error) {

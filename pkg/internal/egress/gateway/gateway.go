@@ -120,7 +120,7 @@ func (g *Gateway) rulesOf(s Settings) *rules {
 	})}}
 	r.keyless = &route{gateway: g, rules: r}
 	for i, c := range s.Credentials {
-		r.routes[c.Name] = &route{gateway: g, rules: r, credential: &s.Credentials[i], to: endpointOf(c.Destination()), token: tokenOf(s.Seed, c.Name)}
+		r.routes[c.Name] = &route{gateway: g, rules: r, credential: &s.Credentials[i], to: endpointOf(c.Destination()), token: tokenIn(s.Seed, s.Credentials, c.Env.Token)}
 	}
 	return r
 }

@@ -26,6 +26,11 @@ func HasOwnStack(runtime string) bool {
 	return slices.ContainsFunc([]string{"runsc", "gvisor", "kata"}, func(name string) bool { return strings.Contains(runtime, name) })
 }
 
+// tokenIn returns the token in a variable, which is that of the first credential to name it.
+func tokenIn(seed string, credentials []policy.Credential, variable string) string {
+	return tokenOf(seed, credentials[slices.IndexFunc(credentials, func(c policy.Credential) bool { return c.Env.Token == variable })].Name)
+}
+
 func tokenOf(seed, credential string) string {
 	mac := hmac.New(sha256.New, []byte(seed))
 	mac.Write([]byte(credential))
@@ -42,7 +47,7 @@ func Variables(credentials []policy.Credential, access client.Gateway) map[strin
 		address = OverLink
 	}
 	for _, c := range credentials {
-		if variables[c.Env.Token] = tokenOf(access.Seed, c.Name); c.Env.URL != "" {
+		if variables[c.Env.Token] = tokenIn(access.Seed, credentials, c.Env.Token); c.Env.URL != "" {
 			variables[c.Env.URL] = fmt.Sprintf("http://%s/%s%s", address, c.Name, c.Path())
 		}
 	}

@@ -178,6 +178,9 @@ func remedy(e *event.Event, allow string) string {
 	case event.ReasonNoName:
 		return "if that is intended, give its rule verify: none"
 	case event.ReasonNotCaller:
+		if strings.HasPrefix(allow, "add ") && d != nil && d.Protocol == "tcp" {
+			return fmt.Sprint("add --publish ", d.Port, ", or list it under ingress.from in a --policy file")
+		}
 		return "list it under ingress.from in a --policy file"
 	case event.ReasonNotResolver:
 		return "list it under egress.resolvers in a --policy file"

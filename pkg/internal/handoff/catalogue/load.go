@@ -1,14 +1,9 @@
 package catalogue
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"regexp"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/yamlfile"
@@ -26,29 +21,17 @@ type Source struct {
 	Content []byte
 }
 
-// list takes one value as a list of one.
-type list[T any] []T
-
-func (l *list[T]) UnmarshalYAML(decode func(any) error) error {
-	var one T
-	if decode(&one) == nil {
-		*l = list[T]{one}
-		return nil
-	}
-	return decode((*[]T)(l))
-}
-
 type document struct {
 	Programs     map[string]program
 	Files        []rule
-	Hooks        list[string]
-	Inert        list[string]
-	Dependencies list[string]
+	Hooks        yamlfile.List[string]
+	Inert        yamlfile.List[string]
+	Dependencies yamlfile.List[string]
 	source       string
 }
 
 type program struct {
-	Names   list[string]
+	Names   yamlfile.List[string]
 	Operand bool
 	Sources string
 	Carries bool
@@ -56,13 +39,13 @@ type program struct {
 }
 
 type rule struct {
-	Paths    list[string]
-	For      list[string]
+	Paths    yamlfile.List[string]
+	For      yamlfile.List[string]
 	Use      string
 	Format   string
-	Keys     list[key]
-	Includes list[key]
-	Layout   list[string]
+	Keys     yamlfile.List[key]
+	Includes yamlfile.List[key]
+	Layout   yamlfile.List[string]
 	Packaged bool
 	Common   bool
 }
@@ -93,18 +76,12 @@ func Load(site ...Source) (*Catalogue, error) {
 	}
 	var documents []document
 	for _, source := range append(sources, site...) {
-		content, problem := yamlfile.DecodeText(source.Content)
-		if problem != nil {
-			return nil, fmt.Errorf("%s: %s", source.Name, problem.Message)
+		read, err := yamlfile.Strict[document](source.Content)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", source.Name, err)
 		}
-		decoder := yaml.NewDecoder(strings.NewReader(content))
-		for decoder.KnownFields(true); ; {
-			d := document{source: source.Name}
-			if err := decoder.Decode(&d); errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				return nil, fmt.Errorf("%s: %s", source.Name, explain(err))
-			}
+		for _, d := range read {
+			d.source = source.Name
 			documents = append(documents, d)
 		}
 	}
@@ -124,16 +101,7 @@ func Load(site ...Source) (*Catalogue, error) {
 	return b.Catalogue, nil
 }
 
-func explain(err error) string {
-	message := goType.ReplaceAllString(err.Error(), "")
-	if strings.HasSuffix(message, "cannot start any token") {
-		message += " (such as a tab used as indentation, or a Markdown fence)"
-	}
-	return message
-}
-
 var (
-	goType        = regexp.MustCompile(`^yaml: (unmarshal errors:\s*)?| (in type|into) [][\w.]+`)
 	programSyntax = regexp.MustCompile(`^[a-z]([a-z_-]{0,13}[a-z])?$`)
 	patternSyntax = regexp.MustCompile(`^([^*/]+/){0,2}([^*/]+|\*|\*\.[^*/.]+|\.?[^*/.]+\.\*)$`)
 )

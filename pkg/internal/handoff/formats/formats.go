@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 // Limits, past which a file cannot be judged.
@@ -46,7 +48,7 @@ type Keys []Key
 func (keys Keys) find(key string) *Key {
 	key = strings.ToLower(key)
 	for i := range keys {
-		if matchGlob(strings.ToLower(keys[i].Glob), key) {
+		if text.MatchGlob(strings.ToLower(keys[i].Glob), key) {
 			return &keys[i]
 		}
 	}
@@ -58,7 +60,7 @@ func (keys Keys) nameMembersOf(key string) bool {
 	key = strings.ToLower(key) + "."
 	return slices.ContainsFunc(keys, func(k Key) bool {
 		glob := strings.ToLower(k.Glob)
-		return glob != "*" && (strings.HasPrefix(glob, key) || matchGlob(glob, key))
+		return glob != "*" && (strings.HasPrefix(glob, key) || text.MatchGlob(glob, key))
 	})
 }
 
@@ -82,25 +84,6 @@ func (keys Keys) AreAsked(entries, baseline []Entry) bool {
 func (k *Key) selects(value string) bool {
 	return k != nil && (k.When == nil || k.When.MatchString(value)) && (k.Unless == nil || !k.Unless.MatchString(value)) &&
 		(k.Harmless == "" || !Judges[k.Harmless](value))
-}
-
-// matchGlob differs from path.Match, for which a * stops at a slash.
-func matchGlob(glob, s string) bool {
-	prefix, rest, wild := strings.Cut(glob, "*")
-	s, ok := strings.CutPrefix(s, prefix)
-	if !wild || !ok {
-		return ok && s == ""
-	}
-	for {
-		part, later, more := strings.Cut(rest, "*")
-		if !more {
-			return strings.HasSuffix(s, part)
-		}
-		if _, s, ok = strings.Cut(s, part); !ok {
-			return false
-		}
-		rest = later
-	}
 }
 
 // A Format is a syntax of config files.

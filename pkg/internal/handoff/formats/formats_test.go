@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
 var keys = Keys{
@@ -99,7 +101,7 @@ func TestWhatCannotBeJudged(t *testing.T) {
 
 func TestGlobs(t *testing.T) {
 	for glob, cases := range map[string][2]string{"a.b": {"a.b", "a.bc"}, "a.*.c": {"a.x/y.z.c", "a.c"}, "*b*b": {"abab", "ab"}, "a*": {"a", "ba"}} {
-		if !matchGlob(glob, cases[0]) || matchGlob(glob, cases[1]) {
+		if !text.MatchGlob(glob, cases[0]) || text.MatchGlob(glob, cases[1]) {
 			t.Errorf("%s should match %s, and not %s", glob, cases[0], cases[1])
 		}
 	}

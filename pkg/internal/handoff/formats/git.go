@@ -228,3 +228,16 @@ func (s gitSetting) text() string {
 	}
 	return "\n[" + header + "]\n\t" + name + "\n"
 }
+
+// MapGit writes a config of git's anew, with no comments, from what change makes of each entry.
+func MapGit(content []byte, change func(Entry) (_ Entry, keep bool)) (out string, err error) {
+	settings, err := readGit(content)
+	var written strings.Builder
+	for _, s := range settings {
+		var keep bool
+		if s.Entry, keep = change(s.Entry); keep {
+			written.WriteString(s.text()[1:])
+		}
+	}
+	return written.String(), err
+}

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -23,6 +25,22 @@ func Read() Config {
 	text, _ := os.ReadFile(Path)
 	hostname, _ := os.Hostname()
 	return Parse(string(text), hostname)
+}
+
+var recent struct {
+	sync.Mutex
+	Config
+	at time.Time
+}
+
+// Recent is Read for many callers who ask at about the same moment.
+func Recent() Config {
+	recent.Lock()
+	defer recent.Unlock()
+	if time.Since(recent.at) > 100*time.Millisecond {
+		recent.Config, recent.at = Read(), time.Now()
+	}
+	return recent.Config
 }
 
 // Parse reads such a file's text, for a machine with a name.

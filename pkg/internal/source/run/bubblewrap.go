@@ -9,21 +9,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
-	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
-	"github.com/seamwall/seamwall/pkg/policy"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 )
-
-// Where programs usually keep credentials, under the home folder.
-var credentialFiles = []string{
-	".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".config/git/credentials", ".config/gh", ".config/glab-cli",
-	".aws", ".azure", ".config/gcloud", ".kube", ".docker", ".config/containers/auth.json", ".vault-token", ".terraform.d/credentials.tfrc.json",
-	".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings.xml", ".pgpass", ".my.cnf",
-	".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", stateFolder + "/seamwall",
-	".password-store", ".local/share/keyrings", ".Xauthority", ".bash_history", ".zsh_history",
-	".mozilla", ".config/google-chrome", ".config/chromium",
-}
 
 // FindBubblewrap returns the path of bwrap. It runs as root, so it must be root's.
 func FindBubblewrap() (string, error) {
@@ -40,156 +28,76 @@ func FindBubblewrap() (string, error) {
 	return path, nil
 }
 
-// A sandbox says what the command sees of the host's files.
-type sandbox struct {
-	layout    layout.Layout
-	user      identity
-	workspace []string
-	writable  []string
-	readable  []string
-	secrets   []string
-	dir       string
-	// These are Seamwall's own doing: by their place in the sandbox, what is mounted there.
-	kept, shown map[string]string
+// A wrapper starts the task's first program.
+type wrapper struct {
+	args    []string
+	prepare func() error // on the thread that is to start it
 }
 
-func newSandbox(opts *Options, user identity, dir string) (s *sandbox, err error) {
-	s = &sandbox{layout: opts.Layout, user: user, dir: dir, kept: map[string]string{}, shown: map[string]string{}}
-	s.workspace = slices.DeleteFunc(defaultWorkspace(dir, locate("/", user.Home)), func(path string) bool { return path == "/" })
-	resolve := func(flag string, paths ...string) (resolved []string) {
-		for _, path := range paths {
-			target, fault := s.resolve(path)
-			if resolved = append(resolved, target); fault != nil {
-				err = errors.Join(err, fmt.Errorf("%s %s: %w", flag, path, fault))
-			}
-		}
-		return resolved
-	}
-	if opts.Workspace != "" {
-		if s.workspace = resolve("--workspace", opts.Workspace); err != nil {
-			return nil, err
-		}
-	}
-	s.writable, s.readable = resolve("--rw", opts.Writable...), resolve("--ro", opts.Readable...)
-	if len(s.workspace) > 0 && !nofollow.Within(dir, s.workspace[0]) {
-		s.dir = s.workspace[0]
-	}
-	for _, path := range s.workspace {
-		err = errors.Join(err, s.checkShareable(path))
-	}
-	return s, err
-}
-
-// resolve returns the real path of something to share.
-func (s *sandbox) resolve(path string) (string, error) {
-	target := locate(s.dir, path)
-	if target == "" {
-		return "", errors.New("no such file or folder")
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(s.dir, path)
-	}
-	// An earlier task could have made the link, to have its target shared.
-	for _, dir := range s.workspace {
-		if nofollow.Within(filepath.Clean(path), dir) && !nofollow.Within(target, dir) {
-			return "", fmt.Errorf("a link leads from the workspace to %s (name that, if you mean it)", target)
-		}
-	}
-	return target, s.checkShareable(target)
-}
-
-// show shares a file of the host's read-only, under the name given, if it is of the given type.
-func (s *sandbox) show(path string, fileType os.FileMode) {
-	target, err := s.resolve(path)
-	if info, absent := os.Stat(target); err != nil || absent != nil || info.Mode().Type() != fileType {
-		return
-	}
-	s.shown[target] = target
-	// A link to it may be in a folder that the sandbox has empty.
-	if name := filepath.Join(locate("/", filepath.Dir(path)), filepath.Base(path)); nofollow.Within(name, "/run") || nofollow.Within(name, "/tmp") {
-		s.shown[name] = target
-	}
-}
-
-func (s *sandbox) checkShareable(path string) error {
-	if path == "/" || path == "/dev" || slices.ContainsFunc([]string{"/proc", "/sys", "/dev/pts", s.layout.State, s.layout.Run}, func(dir string) bool { return nofollow.Within(path, dir) }) {
-		return fmt.Errorf("%s cannot be shared with the sandbox (choose another folder)", path)
-	}
-	return nil
-}
-
-// command returns bubblewrap's command line, up to the program that it runs.
-func (s *sandbox) command() ([]string, error) {
+func (s *sandbox) bubblewrap() (string, error) {
 	bwrap, err := FindBubblewrap()
+	if err == nil && s.isTasks(bwrap) {
+		err = fmt.Errorf("%s would run as root, and is in a folder that the task can write", bwrap)
+	}
+	return bwrap, err
+}
+
+// wrapper takes an empty folder of root's.
+func (s *sandbox) wrapper(stage string) (w wrapper, err error) {
+	bwrap, err := s.bubblewrap()
 	if err != nil {
-		return nil, err
+		return w, err
 	}
-	shared := slices.Concat(s.workspace, s.writable)
-	if slices.ContainsFunc(shared, func(dir string) bool { return nofollow.Within(bwrap, dir) }) {
-		return nil, fmt.Errorf("%s would run as root, and is in a folder that the task can write", bwrap)
+	all, err := s.mountPoints()
+	if err != nil {
+		return w, err
 	}
-	args := []string{bwrap, "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--chdir", "/"}
-	if os.Geteuid() == 0 { // what Inside needs in order to give up everything
-		args = append(args, "--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
+	inDev := func(m mounts.Mount) bool { return nofollow.Within(m.Path, "/dev") }
+	devices := slices.DeleteFunc(slices.Clone(all), func(m mounts.Mount) bool { return !inDev(m) })
+	all = slices.DeleteFunc(all, inDev)
+	own := slices.Concat([]string{"--dev", "/dev", "--proc", "/proc"}, devices.Arguments())
+	w.args = []string{bwrap, "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--chdir", "/"}
+	if os.Geteuid() != 0 {
+		w.args = slices.Concat(w.args, all.Arguments(), own, []string{"--remount-ro", "/", "--"})
+		return w, nil
 	}
-	args = append(args, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-	for _, m := range s.mounts() {
-		args = append(args, m.args...)
-	}
-	return append(args, "--"), nil
-}
-
-type mount struct {
-	path string
-	args []string
-}
-
-// mounts returns what goes over the read-only root. A folder comes before what
-// is in it, so sharing one uncovers nothing below. Of two at one path, the
-// later in this function wins.
-func (s *sandbox) mounts() []mount {
-	all := []mount{{"/run", []string{"--tmpfs", "/run"}}, {cacheDir, []string{"--perms", "1777", "--dir", cacheDir}}}
-	bindAt := func(how, source, path string) {
-		// Bubblewrap would make missing parents for root alone.
-		all = append(all, mount{path, []string{"--perms", "0755", "--dir", filepath.Dir(path), how, source, path}})
-	}
-	bind := func(how string, paths ...string) {
-		for _, path := range paths {
-			bindAt(how, path, path)
+	// The capabilities are what Inside needs in order to give up everything.
+	w.args = append(w.args, "--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP", "--dev-bind", stage, "/")
+	w.args, w.prepare = append(w.args, own...), func() error { return all.Assemble(stage, s.user.UID != 0) }
+	// Even without capabilities, root could have the kernel run a program on the host through these. Not every bubblewrap covers them.
+	for _, path := range []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/fs", "/proc/acpi", "/proc/scsi"} {
+		if s.user.UID == 0 && locate("/", path) != "" {
+			w.args = append(w.args, "--ro-bind", path, path)
 		}
 	}
-	hide := func(mode string, paths ...string) {
-		for _, path := range paths {
-			path = locate(s.user.Home, path)
-			if info, err := os.Stat(path); err == nil && info.IsDir() && path != "/" {
-				all = append(all, mount{path, []string{"--perms", mode, "--tmpfs", path}})
-			} else if err == nil && !info.IsDir() && path != os.DevNull {
-				all = append(all, mount{path, []string{"--dev-bind", os.DevNull, path}})
+	w.args = append(w.args, "--")
+	return w, nil
+}
+
+// mountPoints returns the mounts in their order. It makes their places in the private home, which are to be the user's.
+func (s *sandbox) mountPoints() (all mounts.List, err error) {
+	err = s.user.rights().Do(func() error {
+		for _, m := range s.all().Ordered() {
+			path, isPrivate := s.inHome(all, m.Path)
+			switch {
+			case all.At(m.Path).Kind == mounts.Link: // which would lead it elsewhere
+				continue
+			case !isPrivate && m.Kind == mounts.Link && all.At(m.Path).Kind != mounts.Empty:
+				continue // it is there already
+			case !isPrivate:
+			case m.Kind == mounts.Link:
+				err = errors.Join(err, s.home.Link(path, m.Source))
+				continue
+			case m.IsFile:
+				err = errors.Join(err, s.home.MakeFile(path))
+			default:
+				err = errors.Join(err, s.home.MakeFolder(path))
+			}
+			if on := all.At(m.Path); isPrivate || on.Kind == mounts.Empty || exists(on.Source+m.Path[len(on.Path):]) {
+				all = append(all, m)
 			}
 		}
-	}
-	hide("1777", "/tmp", "/var/tmp", "/dev/shm", ".cache")
-	hide("0755", s.layout.State, s.layout.Run, policy.SecretsFolder)
-	hide("0755", credentialFiles...)
-	if s.user.UID == 0 {
-		// Even without capabilities, root owns these. With a cgroup's folder it
-		// could start a process outside the task, however that is mounted.
-		hostKeys, _ := filepath.Glob("/etc/ssh/ssh_host_*_key")
-		hide("0755", append(hostKeys, "/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/gshadow")...)
-		// Through these it could have the kernel run a program on the host. Not every bubblewrap covers them.
-		bind("--ro-bind", slices.DeleteFunc([]string{"/proc/sys", "/proc/sysrq-trigger", "/proc/fs", "/proc/acpi", "/proc/scsi"}, func(path string) bool { return locate("/", path) == "" })...)
-	}
-	if resolver := locate("/", resolvconf.Path); resolver != "" && resolver != resolvconf.Path {
-		bind("--ro-bind", resolver) // often in /run
-	}
-	for how, mounts := range map[string]map[string]string{"--bind": s.kept, "--ro-bind": s.shown} {
-		for path, source := range mounts {
-			bindAt(how, source, path)
-		}
-	}
-	bind("--bind", slices.Concat(s.workspace, s.writable)...)
-	bind("--ro-bind", s.readable...)
-	all = s.hideSecrets(all)
-	slices.SortStableFunc(all, func(a, b mount) int { return len(a.path) - len(b.path) })
-	return all
+		return err
+	})
+	return all, err
 }

@@ -10,12 +10,13 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/confine"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -30,11 +31,14 @@ const (
 
 // A launch tells Inside what to become.
 type launch struct {
-	Command  [][]byte // arguments and variables need not be UTF-8
-	Env      [][]byte
-	Dir      []byte
-	User     identity
-	Terminal int // which of the first three descriptors is the pty, or -1
+	Command    [][]byte // arguments and variables need not be UTF-8
+	Env        [][]byte
+	Dir        []byte
+	User       identity
+	Agent      string // the command that gets a first word which is none
+	Confined   bool   // its system calls are filtered
+	OwnSockets bool   // it can reach no abstract socket of the host's
+	Terminal   int    // which of the first three descriptors is the pty, or -1
 }
 
 func toBytes(list []string) (out [][]byte) {
@@ -91,17 +95,16 @@ func Inside() int {
 		return fail(StatusFailed, "%v", err)
 	}
 	argv, env := toStrings(l.Command), toStrings(l.Env)
+	_ = os.Setenv("PATH", trust.Getenv(env, "PATH"))
+	if _, err := exec.LookPath(argv[0]); l.Agent != "" && argv[0] != l.Agent && err != nil && !errors.Is(err, exec.ErrDot) {
+		argv = append([]string{l.Agent}, argv...)
+	}
 	if l.Terminal >= 0 {
 		_, err := unix.FcntlInt(control.Fd(), unix.F_SETFD, 0)
 		if err == nil {
 			err = syscall.Exec(selfPath, append([]string{"seamwall", MonitorCommand, strconv.Itoa(l.Terminal)}, argv...), env)
 		}
 		return fail(StatusFailed, "start the terminal's session: %v", err)
-	}
-	for _, pair := range env {
-		if path, ok := strings.CutPrefix(pair, "PATH="); ok {
-			_ = os.Setenv("PATH", path)
-		}
 	}
 	return launchCommand(argv, func(path string, argv []string) error { return syscall.Exec(path, argv, env) })
 }
@@ -148,6 +151,12 @@ func (l *launch) enter() error {
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
 		KeepDescriptors())
+	if l.OwnSockets {
+		err = errors.Join(err, confine.AbstractSockets())
+	}
+	if l.Confined {
+		err = errors.Join(err, confine.Calls())
+	}
 	if err != nil {
 		return fmt.Errorf("give up privileges: %w", err)
 	}

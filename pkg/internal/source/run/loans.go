@@ -20,7 +20,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
-	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/lend"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -31,7 +30,8 @@ var usualVariable = regexp.MustCompile(`^[A-Z][A-Z0-9_]{0,39}$`)
 
 // SecretIn returns the secret in one of the caller's variables.
 func SecretIn(variable string) (string, error) {
-	switch secret, isSet := os.LookupEnv(variable); {
+	isSet := slices.ContainsFunc(callersVariables(), func(pair string) bool { return strings.HasPrefix(pair, variable+"=") })
+	switch secret := trust.Getenv(callersVariables(), variable); {
 	case secret != "":
 		return secret, nil
 	case isSet:
@@ -39,7 +39,7 @@ func SecretIn(variable string) (string, error) {
 	case !usualVariable.MatchString(variable):
 		return "", errors.New("there is no such variable (give the name of one that holds the secret, with no $)")
 	case os.Getenv("SUDO_UID") != "":
-		return "", fmt.Errorf("%s is not set (call sudo with --preserve-env=%[1]s)", variable)
+		return "", fmt.Errorf("%s is not set (export it; from a script, call sudo with --preserve-env=%[1]s)", variable)
 	}
 	return "", fmt.Errorf("%s is not set (export it)", variable)
 }
@@ -62,27 +62,24 @@ func (p *Plan) Borrow(ctx context.Context, c *client.Client, kinds []string, spe
 			return errors.New(note)
 		}
 	}
-	env := environment(p.launch.User, false, nil)
 	loan, err := lend.Logins(lend.Request{
-		Kinds: kinds, Remotes: remotes.Given, Trunks: trunksIn(gitDir), Getenv: func(name string) string { return trust.Getenv(env, name) },
-		Run: func(input string, command ...string) (string, error) { return p.asUser(ctx, env, input, command) },
+		Kinds: kinds, Remotes: remotes.Given, Trunks: trunksIn(gitDir), Getenv: p.Getenv,
+		Run: func(input string, command ...string) (string, error) { return p.asUser(ctx, input, command) },
 	}, spec)
 	if err != nil {
 		return err
 	}
 	maps.Copy(loan.Secrets, p.opts.Secrets) // what is named outranks what is found
 	p.opts.Secrets, p.notes = loan.Secrets, append(p.notes, loan.Notes...)
-	p.env = gateway.Environ(gateway.GitSettings(p.env, loan.Settings), p.env)
+	p.gitSettings = loan.Settings
 	for _, pair := range loan.Variables {
 		name, value, _ := strings.Cut(pair, "=")
-		p.env = gateway.Environ(map[string]string{name: value}, p.env)
+		p.loginEnv[name] = value
 	}
 	if p.holdsSecret(config) {
 		return fmt.Errorf("%s holds the login, and the task needs that file (take it out, and let a credential helper keep it)", config)
 	}
-	if p.sandbox != nil {
-		p.sandbox.secrets = append(p.sandbox.secrets, slices.DeleteFunc(loan.Files, func(file string) bool { return !p.holdsSecret(file) })...)
-	}
+	p.loginFiles = append(p.loginFiles, slices.DeleteFunc(loan.Files, func(file string) bool { return !p.holdsSecret(file) })...)
 	return nil
 }
 
@@ -91,7 +88,7 @@ func (p *Plan) gitDir() string {
 	if len(p.writable) == 0 {
 		return ""
 	}
-	workspace := defaultWorkspace(p.writable[0], locate("/", p.launch.User.Home))
+	workspace := defaultWorkspace(p.writable[0], locate("/", p.user.Home))
 	if len(workspace) > 1 {
 		return workspace[1]
 	} else if info, err := os.Lstat(workspace[0] + "/.git"); err != nil || !info.IsDir() {
@@ -115,21 +112,21 @@ func trunksIn(gitDir string) (branches []string) {
 }
 
 // asUser runs one of the host's programs outside the project, with no terminal on which to ask anything.
-func (p *Plan) asUser(ctx context.Context, env []string, input string, command []string) (string, error) {
-	path, err := exec.LookPath(command[0])
-	if err != nil {
+func (p *Plan) asUser(ctx context.Context, input string, command []string) (string, error) {
+	path := p.lookPath(command[0])
+	if path == "" {
 		return "", fmt.Errorf("%s is not installed", command[0])
-	} else if slices.ContainsFunc(p.writable, func(dir string) bool { return nofollow.Within(locate("/", path), dir) }) {
+	} else if p.isWritable(locate("/", path)) {
 		return "", fmt.Errorf("%s is in a folder that tasks can write", path)
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute) // a keyring may have to be unlocked
 	defer cancel()
-	user, quiet := p.launch.User, map[string]string{"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_DIR": os.DevNull}
-	if session := fmt.Sprint("/run/user/", user.UID); trust.Getenv(env, "XDG_RUNTIME_DIR") == "" && locate("/", session) != "" {
+	user, quiet := p.user, map[string]string{"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_DIR": os.DevNull}
+	if session := fmt.Sprint("/run/user/", user.UID); p.Getenv("XDG_RUNTIME_DIR") == "" && locate("/", session) != "" {
 		quiet["XDG_RUNTIME_DIR"] = session // sudo has left out where the keyring is
 	}
 	cmd := exec.CommandContext(ctx, path, command[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.WaitDelay = "/", gateway.Environ(quiet, env), strings.NewReader(input), time.Second
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.WaitDelay = "/", gateway.Environ(quiet, p.hostEnv), strings.NewReader(input), time.Second
 	if cmd.SysProcAttr = (&syscall.SysProcAttr{Setsid: true}); os.Geteuid() != user.UID {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}
 		for _, group := range user.Groups {
@@ -138,17 +135,19 @@ func (p *Plan) asUser(ctx context.Context, env []string, input string, command [
 	}
 	output, err := cmd.Output()
 	if err != nil && !errors.Is(err, exec.ErrWaitDelay) { // git's cache leaves a server running
-		return "", fmt.Errorf("%s %s: %w", command[0], command[1], err)
+		return "", fmt.Errorf("%s: %w", command[0], err)
 	}
 	return string(output), nil
 }
 
-// hasSecret takes a short one only as the whole of a text, as it could be part of anything.
+// A shorter secret could be part of anything.
+const shortSecret = 8
+
+// hasSecret takes a short one only as the whole of a text.
 func (p *Plan) hasSecret(content []byte) bool {
-	const short = 8
 	for _, secret := range p.opts.Secrets {
 		secret = strings.TrimSpace(secret)
-		if string(content) == secret || len(secret) >= short && (bytes.Contains(content, []byte(secret)) ||
+		if string(content) == secret || len(secret) >= shortSecret && (bytes.Contains(content, []byte(secret)) ||
 			bytes.Contains(bytes.ToLower(content), bytes.ToLower([]byte(strings.ReplaceAll(url.QueryEscape(secret), "+", "%20"))))) {
 			return true
 		}
@@ -156,59 +155,51 @@ func (p *Plan) hasSecret(content []byte) bool {
 	return false
 }
 
-// readAsUser returns nothing for what the user cannot read, as the task cannot either.
-func (p *Plan) readAsUser(file string) (content []byte) {
-	_ = p.launch.User.rights().Do(func() error {
-		f, err := nofollow.Open(locate("/", file))
-		if err == nil {
-			defer f.Close()
-			content, err = f.Read(1 << 20)
-		}
-		return err
-	})
-	return content
-}
-
+// holdsSecret is false of what the user cannot read, as the task cannot either.
 func (p *Plan) holdsSecret(file string) bool {
-	content := p.readAsUser(file)
+	var content []byte
+	_ = p.user.rights().Do(func() error {
+		content = p.read(locate("/", file), 1<<20)
+		return nil
+	})
 	return p.hasSecret(content) || len(content) > 0 && strings.HasSuffix(file, "credentials")
 }
 
-// Where people set their variables, under the home folder.
-var shellFiles = []string{".env", ".envrc", ".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish", ".config/fish/fish_variables"}
-
-// hideCopies covers the usual files from which a lent secret's variable may have come.
+// hideCopies covers the project's files from which a lent secret's variable may have come.
 func (p *Plan) hideCopies() {
-	var files []string
-	for _, name := range shellFiles {
-		files = append(files, filepath.Join(p.launch.User.Home, name))
-	}
-	for _, dir := range append([]string{string(p.launch.Dir)}, p.sandbox.workspace...) {
-		entries, _ := os.ReadDir(dir) // then it has none
-		for _, entry := range entries {
-			if strings.HasPrefix(entry.Name(), ".env") {
-				files = append(files, filepath.Join(dir, entry.Name()))
+	for _, dir := range slices.Compact(append([]string{p.sandbox.dir}, p.sandbox.workspace...)) {
+		files, _ := filepath.Glob(escapeGlob(dir) + "/.env*") // then it has none
+		for _, file := range files {
+			if p.sandbox.all().Shows(locate("/", file)) && p.holdsSecret(file) {
+				p.loginFiles = append(p.loginFiles, file)
+				p.notef("%s holds a secret that is lent, so it is hidden from the task", file)
 			}
-		}
-	}
-	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
-		if p.holdsSecret(file) {
-			p.sandbox.secrets, p.notes = append(p.sandbox.secrets, file), append(p.notes, file+" holds a secret that is lent, so it is hidden from the task")
 		}
 	}
 }
 
-// withholdSecrets keeps what is lent out of the command's variables, arguments and files.
-func (p *Plan) withholdSecrets() error {
-	if slices.ContainsFunc(p.launch.Command, p.hasSecret) {
-		return errors.New("the command's arguments hold a secret that is lent (use single quotes, so that the task's own shell puts its token there)")
-	}
-	if p.sandbox != nil && len(p.opts.Secrets) > 0 {
-		p.hideCopies()
-	}
+// withholdSecrets keeps what is lent, and what is Seamwall's own, out of the command's variables and files.
+func (p *Plan) withholdSecrets() {
 	p.env = slices.DeleteFunc(p.env, func(pair string) bool {
 		_, value, _ := strings.Cut(pair, "=")
 		return p.hasSecret([]byte(value))
 	})
-	return nil
+	s := p.sandbox
+	if s == nil {
+		return
+	} else if len(p.opts.Secrets) > 0 {
+		p.hideCopies()
+	}
+	for _, socket := range p.rules.Sockets.Allow {
+		s.showSocket(socket)
+	}
+	s.coverOwn()
+	for _, c := range p.rules.Credentials {
+		if !c.IsLent() {
+			s.hideSecret(c.Secret.File)
+		}
+	}
+	for _, file := range p.loginFiles {
+		s.hideSecret(file)
+	}
 }

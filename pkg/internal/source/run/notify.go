@@ -6,14 +6,13 @@ import (
 	"html"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -50,26 +49,23 @@ func newNotifier(where string, user identity) (notifier, error) {
 }
 
 func programNotifier(user identity, name string, arguments func(message string) []string) (notifier, error) {
-	// It runs outside the task, so it comes from nowhere that a task can write.
-	i := slices.IndexFunc(systemFolders, func(dir string) bool { return unix.Access(filepath.Join(dir, name), unix.X_OK) == nil })
-	if i < 0 {
+	program := systemProgram(name)
+	if program == "" {
 		return nil, fmt.Errorf("--notify: %s is not installed in %s", name, strings.Join(systemFolders, ", "))
 	}
 	env := []string{"HOME=" + user.Home, fmt.Sprintf("DBUS_SESSION_BUS_ADDRESS=unix:path=/run/user/%d/bus", user.UID)}
 	for _, variable := range []string{"TMUX", "TMUX_PANE", "TMUX_TMPDIR", "DBUS_SESSION_BUS_ADDRESS", "LANG"} {
-		if value := os.Getenv(variable); value != "" {
+		if value := trust.Getenv(callersVariables(), variable); value != "" {
 			env = append(env, variable+"="+value)
 		}
 	}
 	return func(message string) {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
-		cmd := exec.CommandContext(ctx, filepath.Join(systemFolders[i], name), arguments(message)...)
+		cmd := exec.CommandContext(ctx, program, arguments(message)...)
 		if cmd.Dir, cmd.Env = "/", env; os.Geteuid() == 0 {
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}}
 		}
 		_ = cmd.Run() // the summary lists the refusal all the same
 	}, nil
 }
-
-var systemFolders = []string{"/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin"}

@@ -24,8 +24,8 @@ type process struct {
 }
 
 // start runs Inside under a wrapper, in a task from its first instruction.
-func start(wrapper []string, stateDir string, task *client.Task, s *stdio, l launch) (*process, error) {
-	argv, attributes := append(wrapper, selfPath, InsideCommand), &syscall.SysProcAttr{Setsid: len(wrapper) > 0}
+func start(w wrapper, stateDir string, task *client.Task, s *stdio, l launch) (*process, error) {
+	argv, attributes := append(w.args, selfPath, InsideCommand), &syscall.SysProcAttr{Setsid: len(w.args) > 0}
 	if os.Geteuid() == 0 {
 		group, err := cgroup.Open(task.Cgroup)
 		if err != nil {
@@ -59,15 +59,19 @@ func start(wrapper []string, stateDir string, task *client.Task, s *stdio, l lau
 	}
 	p := &process{exited: make(chan int, 1), stopped: make(chan struct{}, 1)}
 	started := make(chan error)
-	go func() {
-		// Bubblewrap dies with the thread that started it, so that thread stays.
-		runtime.LockOSThread()
-		err := cmd.Start()
+	go onOwnThread(func() { // which stays, since bubblewrap dies with the thread that started it
+		var err error
+		if w.prepare != nil {
+			err = w.prepare()
+		}
+		if err == nil {
+			err = cmd.Start()
+		}
 		if started <- err; err == nil {
 			_ = cmd.Wait() // the status says it all
 			p.exited <- statusOf(cmd.ProcessState.Sys().(syscall.WaitStatus))
 		}
-	}()
+	})
 	if err := <-started; err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
@@ -87,6 +91,22 @@ func start(wrapper []string, stateDir string, task *client.Task, s *stdio, l lau
 	go p.listen(ours)
 	p.command, err = os.FindProcess(pid)
 	return p, err
+}
+
+// onOwnThread calls work on a thread that ends with it. That is never the first, whose namespaces pass for the process's.
+func onOwnThread(work func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != os.Getpid() {
+		work()
+		return
+	}
+	defer runtime.UnlockOSThread()
+	locked := make(chan struct{})
+	go onOwnThread(func() {
+		close(locked)
+		work()
+	})
+	<-locked
 }
 
 // listen hears from the monitor. That is within the task, so all that it can say is that the command has stopped.

@@ -49,6 +49,21 @@ func (r *reporter) sayf(format string, args ...any) {
 	fmt.Fprintf(r.out, "seamwall: %s%s", fmt.Sprintf(format, args...), r.lineEnd)
 }
 
+// showf is for what happens while the command runs.
+func (r *reporter) showf(format string, args ...any) {
+	if r.notify != nil {
+		r.notify("seamwall: " + fmt.Sprintf(format, args...))
+	} else {
+		r.sayf(format, args...)
+	}
+}
+
+func (r *reporter) warn(message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.showf("warning: %s", message)
+}
+
 // follow returns once the task has ended, or the context has. It outlasts a restart of the daemon.
 func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task) {
 	query := client.EventQuery{Filter: event.Filter{Task: t.ID, After: t.Seq}, Follow: true}
@@ -73,6 +88,9 @@ func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task)
 func (r *reporter) add(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if d := e.Destination; e.Reason == event.ReasonPortMoved && d != nil {
+		r.showf("a port is in use on the host (%s), so you find the task's server at localhost:%d", text.Escape(e.Detail), d.Port)
+	}
 	if e.Verdict == "" || e.Verdict == event.Allowed && e.Kind != event.KindEgress && e.Kind != event.KindRequest {
 		return
 	}
@@ -112,17 +130,17 @@ func (r *reporter) add(e *event.Event) {
 	if e.Verdict == event.Audited {
 		verb = "would refuse"
 	}
-	remedy, say := describe.Remedy(e), r.sayf
+	remedy := describe.Remedy(e)
 	if r.notify != nil {
-		remedy, say = describe.LiveRemedy(e), func(format string, args ...any) { r.notify("seamwall: " + fmt.Sprintf(format, args...)) }
+		remedy = describe.LiveRemedy(e)
 	}
 	switch r.printed[key] = true; {
 	case len(r.printed) > maxPrinted:
-		say("more refusals follow (see seamwall events --task %s)", e.Task.ID)
+		r.showf("more refusals follow (see seamwall events --task %s)", e.Task.ID)
 	case target == "":
-		say("%s", describe.Why(e))
+		r.showf("%s", describe.Why(e))
 	default:
-		say("%s %s: %s%s", verb, describe.Attempt(e), describe.Why(e), describe.Aside(remedy))
+		r.showf("%s %s: %s%s", verb, describe.Attempt(e), describe.Why(e), describe.Aside(remedy))
 	}
 }
 

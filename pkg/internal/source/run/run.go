@@ -8,18 +8,16 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
-	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -32,104 +30,17 @@ const (
 	statusNotFound  = 127
 )
 
-// Options describe a run.
-type Options struct {
-	Layout   layout.Layout
-	StateDir string // as given for Layout
-	Command  []string
-	Quiet    bool
-	Notify   string
-	Agent    *Agent
-	SSHAgent string            // its socket
-	Secrets  map[string]string // to lend, by their credentials' names
-
-	Unsandboxed bool
-	Workspace   string
-	Writable    []string
-	Readable    []string
-	Env         []string
-}
-
-// A Plan is a run that has been checked, and has started nothing yet.
-type Plan struct {
-	opts     Options
-	sandbox  *sandbox // nil without one
-	writable []string
-	launch   launch
-	env      []string
-	notes    []string
-	notify   notifier
-	folder   string // see scratch
-}
-
-// Prepare checks all that it can without the daemon.
-func Prepare(opts Options) (*Plan, error) {
-	if err := KeepDescriptors(); err != nil {
-		return nil, err
-	}
-	user, err := caller()
-	if err != nil {
-		return nil, err
-	}
-	dir, err := os.Getwd()
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("find the current folder: %w", err)
-	}
-	p := &Plan{opts: opts}
-	var env []string
-	if opts.Unsandboxed {
-		p.writable = slices.DeleteFunc(defaultWorkspace(dir, locate("/", user.Home)), func(path string) bool { return path == "/" })
-		if user.UID == 0 {
-			p.notes = append(p.notes, "without a sandbox, a command that runs as root can leave its task (call this through sudo from your own account)")
-		}
-	} else {
-		if p.sandbox, err = newSandbox(&opts, user, dir); err != nil {
-			return nil, err
-		}
-		if _, err := p.sandbox.command(); err != nil {
-			return nil, err
-		}
-		if dir = p.sandbox.dir; len(p.sandbox.workspace) == 0 {
-			p.notes = append(p.notes, "there is no workspace, since / is never writable (give one with --workspace)")
-		}
-		p.writable, env = slices.Concat(p.sandbox.workspace, p.sandbox.writable), p.sandbox.addCache()
-	}
-	if opts.Agent != nil {
-		more, err := opts.Agent.prepare(user, p.sandbox)
-		if env = append(env, more...); err != nil {
-			return nil, err
-		}
-	}
-	if opts.SSHAgent != "" {
-		if env = append(env, "SSH_AUTH_SOCK="+opts.SSHAgent); p.sandbox != nil {
-			p.sandbox.show(filepath.Join(user.Home, ".ssh/known_hosts"), 0)
-		}
-	}
-	if opts.Notify != "" {
-		if p.notify, err = newNotifier(opts.Notify, user); err != nil {
-			return nil, err
-		}
-	}
-	p.env = environment(user, !opts.Unsandboxed, append(env, opts.Env...))
-	p.launch = launch{Command: toBytes(opts.Command), Dir: []byte(dir), User: user}
-	return p, nil
-}
-
 // Run starts the task, runs the command in it and returns the status to exit
-// with. It takes the task's policy, to show its sockets in the sandbox and hide its secrets.
+// with. It takes the task's policy, to which it adds what it lends, unless the task is to follow that by its name.
 func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (status int, err error) {
-	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.launch.User.UID), locate("/", p.launch.User.Home), p.writable, p.sandbox != nil
+	defer p.clean()
 	task, err := p.startTask(ctx, c, spec, rules)
-	defer os.RemoveAll(p.folder)
 	if err != nil {
 		return StatusFailed, err
 	}
-	var wrapper []string
+	var wrapper wrapper
 	if p.sandbox != nil {
-		if wrapper, err = p.sandbox.command(); err != nil {
+		if wrapper, err = p.sandbox.wrapper(p.stage()); err != nil {
 			return StatusFailed, err
 		}
 	}
@@ -148,19 +59,28 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	if p.opts.Quiet {
 		report.out = io.Discard
 	}
-	files, err := openStdio(p.launch.User.UID)
+	files, err := openStdio(p.user.UID)
 	if err != nil {
 		return StatusFailed, fmt.Errorf("open a terminal: %w", err)
 	}
 	report.lineEnd, p.launch.Terminal = files.lineEnd(), files.terminal
 
 	following, stopFollowing := context.WithCancel(ctx)
-	defer stopFollowing()
 	followed := make(chan struct{})
 	go func() {
 		defer close(followed)
 		report.follow(following, c, task)
 	}()
+
+	var upkeep sync.WaitGroup
+	defer upkeep.Wait()
+	defer stopFollowing()
+	for _, s := range p.subscriptions {
+		upkeep.Go(func() { p.keep(following, s, c, task.ID, report) })
+	}
+	if p.followsResolvers {
+		upkeep.Go(func() { p.followResolvers(following) })
+	}
 
 	files.connect()
 	status = StatusFailed
@@ -201,52 +121,6 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 		}
 	}
 	return status, nil
-}
-
-// startTask readies the sandbox and the variables for the task's gateway too.
-func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (task *client.Task, err error) {
-	switch {
-	case p.sandbox != nil:
-		for _, socket := range rules.Sockets.Allow {
-			p.sandbox.show(socket, os.ModeSocket)
-		}
-		for _, c := range rules.Credentials {
-			if !c.IsLent() {
-				p.sandbox.secrets = append(p.sandbox.secrets, c.Secret.File)
-			}
-		}
-		if err := p.showRegistries(); err != nil {
-			return nil, err
-		}
-	case len(rules.Credentials) > 0 && p.launch.User.UID == 0:
-		return nil, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
-	case len(p.opts.Secrets) > 0:
-		p.notes = append(p.notes, "without a sandbox, the command can read a lent secret wherever you can, as in your files and your shell's variables")
-	}
-	var before trusted
-	if err = p.withholdSecrets(); err == nil && rules.UsesGateway() {
-		before, err = p.trusted()
-	}
-	if err != nil {
-		return nil, err
-	}
-	spec.Secrets, spec.Roots = p.opts.Secrets, string(before.own.Without(before.system).PEM())
-	if task, err = c.StartTask(ctx, spec); err != nil || task.CA == "" {
-		return task, err
-	}
-	seenAt, err := p.trust(before, task.CA)
-	p.env = gateway.Environ(gateway.Setup(rules, task.Variables, seenAt, p.env), p.env)
-	return task, err
-}
-
-// scratch returns a folder for the files that are made for the command. It goes when the run ends.
-func (p *Plan) scratch() (_ string, err error) {
-	if p.folder == "" {
-		if p.folder, err = os.MkdirTemp("/tmp", "seamwall-run-"); err == nil {
-			err = os.Chmod(p.folder, 0o711)
-		}
-	}
-	return p.folder, err
 }
 
 // expiryOf is closed at the task's TTL. The daemon keeps that too, but may be down.

@@ -1,70 +1,46 @@
 package run
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 )
 
 // maxSiblings keeps within the arguments that bubblewrap takes.
 const maxSiblings = 1000
 
-// shownBy returns the option of the mount that shows a path.
-func shownBy(all []mount, path string) (option string) {
-	option, longest := "--ro-bind", 0
-	for _, m := range all {
-		if nofollow.Within(path, m.path) && len(m.path) >= longest {
-			longest, option = len(m.path), ""
-			for _, bind := range []string{"--bind", "--ro-bind"} {
-				if slices.Contains(m.args, bind) {
-					option = bind
-				}
-			}
-		}
-	}
-	return option
-}
-
-// hideSecrets covers the files of the task's credentials, whatever else shares them.
+// hideSecret covers the file of one of the task's credentials, whatever else shares it.
 //
 // A mount on a file goes when the file is replaced, as in a rotation. So if the task's user could
 // read the next one, the folder is rebuilt from the entries that it has now, without the secret.
-func (s *sandbox) hideSecrets(all []mount) []mount {
-	var files, folders []string
-	for _, secret := range s.secrets {
-		file := locate("/", secret)
-		info, err := os.Stat(file)
-		if files = append(files, file); err == nil && (s.user.UID == 0 || info.Mode()&0o044 != 0) {
-			folders = append(folders, locate("/", filepath.Dir(secret)), filepath.Dir(file))
+func (s *sandbox) hideSecret(secret string) {
+	file := locate("/", secret)
+	if info, err := os.Stat(file); err == nil && (s.user.UID == 0 || info.Mode()&0o044 != 0) {
+		for _, folder := range slices.Compact([]string{locate("/", filepath.Dir(secret)), filepath.Dir(file)}) {
+			s.rebuild(folder, file)
 		}
 	}
-	var siblings []mount
-	for _, folder := range slices.Compact(slices.Sorted(slices.Values(folders))) {
-		entries, err := os.ReadDir(folder)
-		info, absent := os.Stat(folder)
-		if err != nil || absent != nil || folder == "/" || len(entries) > maxSiblings || shownBy(slices.Concat(siblings, all), folder) != "--ro-bind" {
+	s.vetoes = append(s.vetoes, s.cover(file)...)
+}
+
+func (s *sandbox) rebuild(folder, without string) {
+	all := s.all()
+	entries, err := os.ReadDir(folder)
+	info, absent := os.Stat(folder)
+	if on := all.At(folder); err != nil || absent != nil || len(entries) > maxSiblings || on.Kind != mounts.ReadOnly || !on.IsHosts() {
+		return
+	}
+	s.vetoes = append(s.vetoes, mounts.Mount{Kind: mounts.Empty, Path: folder, Mode: uint32(info.Mode().Perm())})
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		if path == without || all.At(path).Path == path {
 			continue
-		}
-		all = append(all, mount{folder, []string{"--perms", fmt.Sprintf("%04o", info.Mode().Perm()), "--tmpfs", folder}})
-		for _, entry := range entries {
-			path := filepath.Join(folder, entry.Name())
-			if slices.Contains(files, path) || slices.ContainsFunc(all, func(m mount) bool { return m.path == path }) {
-				continue
-			} else if target, err := os.Readlink(path); err == nil {
-				siblings = append(siblings, mount{path, []string{"--symlink", target, path}})
-			} else {
-				siblings = append(siblings, mount{path, []string{"--ro-bind", path, path}})
-			}
+		} else if target, err := os.Readlink(path); err == nil {
+			s.shown = append(s.shown, mounts.Mount{Kind: mounts.Link, Path: path, Source: target})
+		} else {
+			s.shown = append(s.shown, mounts.Mount{Kind: mounts.ReadOnly, Path: path, Source: path, IsFile: !entry.IsDir()})
 		}
 	}
-	all = append(siblings, all...)
-	for _, file := range files {
-		if file != "" && shownBy(all, file) != "" {
-			all = append(all, mount{file, []string{"--dev-bind", os.DevNull, file}})
-		}
-	}
-	return all
 }

@@ -2,9 +2,11 @@ package run
 
 import (
 	"path/filepath"
+	"slices"
 
 	"github.com/seamwall/seamwall/pkg/internal/authoring/project"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 )
 
 // trusted is what the user's programs trust before they are told of a task's CA.
@@ -24,10 +26,10 @@ func (p *Plan) trusted() (t trusted, err error) {
 		}
 		return host.Roots(files...)
 	}
-	err = p.launch.User.rights().Do(func() error {
-		own, projects := project.CAFiles(append(p.writable, dir)[0], func(name string) string { return trust.Getenv(p.env, name) })
+	err = p.user.rights().Do(func() error {
+		own, projects := project.CAFiles(append(p.writable, dir)[0], func(name string) string { return p.Getenv(name) })
 		t.system, t.systemFile = host.System()
-		t.own, t.projects = read(append(own, trust.Named(p.env)...)), read(projects)
+		t.own, t.projects = read(append(own, trust.Named(append(slices.Clip(p.hostEnv), p.env...))...)), read(projects)
 		return nil
 	})
 	return t, err
@@ -35,16 +37,12 @@ func (p *Plan) trusted() (t trusted, err error) {
 
 // trust writes the files with which the command trusts a CA too. It returns where the command sees them.
 func (p *Plan) trust(t trusted, ca string) (seenAt string, err error) {
-	folder, err := p.scratch()
-	if err != nil {
-		return "", err
-	}
-	folder = filepath.Join(folder, "trust")
+	folder := filepath.Join(p.folder, "trust")
 	if seenAt = folder; p.sandbox != nil {
 		seenAt = trust.Folder
-		p.sandbox.shown[seenAt] = folder
+		p.sandbox.shown = append(p.sandbox.shown, mounts.Mount{Kind: mounts.ReadOnly, Path: seenAt, Source: folder})
 		if system := locate("/", t.systemFile); t.systemFile != "" { // for the programs that read no variable
-			p.sandbox.shown[system] = filepath.Join(folder, trust.Bundle)
+			p.sandbox.vetoes = append(p.sandbox.vetoes, mounts.Mount{Kind: mounts.ReadOnly, Path: system, Source: filepath.Join(folder, trust.Bundle), IsFile: true})
 		}
 	}
 	return seenAt, trust.Write(folder, seenAt, t.system, trust.Roots{}.With([]byte(ca)).With(t.own.PEM()).With(t.projects.PEM()))

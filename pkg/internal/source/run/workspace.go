@@ -42,6 +42,20 @@ func defaultWorkspace(dir, home string) []string {
 	return []string{dir}
 }
 
+// projectOf names the owner of a workspace's private home. A repository's work trees have the same.
+func projectOf(workspace []string) string {
+	return strings.TrimSuffix(workspace[len(workspace)-1], "/.git")
+}
+
+// ProjectOf returns the project whose home a run in a folder would have, or "".
+func ProjectOf(dir string) string {
+	id, err := caller()
+	if dir = locate("/", dir); dir == "" || err != nil {
+		return ""
+	}
+	return projectOf(defaultWorkspace(dir, locate("/", id.Home)))
+}
+
 // workTreeOf returns the folder that a git folder's config names as its work tree, or "".
 func workTreeOf(gitDir string) string {
 	f, err := nofollow.Open(filepath.Join(gitDir, "config"))

@@ -36,6 +36,9 @@ type Task struct {
 	Prepared     bool              `json:"prepared,omitempty"` // its runtime has given it its variables and its CA
 	Warnings     []string          `json:"warnings,omitempty"` // of its policy
 
+	Callers   []netip.Prefix `json:"callers,omitempty"`   // that it may answer, if its policy does not say
+	Published []uint16       `json:"published,omitempty"` // TCP ports at which it may answer anyone
+
 	UID      uint32   `json:"uid,omitempty"`
 	Groups   []int    `json:"groups,omitempty"`
 	Home     string   `json:"home,omitempty"`
@@ -71,9 +74,12 @@ func (t *Task) Subject() *event.Task {
 	return &event.Task{ID: t.ID, Policy: t.Policy.Metadata.Name, PolicyDigest: t.PolicyDigest, Labels: labels, UID: t.UID}
 }
 
-// Effective returns the task's policy with its grants and resolvers.
+// Effective returns the task's policy with its grants, resolvers and callers.
 func (t *Task) Effective() *policy.Policy {
 	p := *t.Policy
+	if p.Spec.Ingress.From == nil {
+		p.Spec.Ingress.From = t.Callers
+	}
 	for _, resolver := range t.Resolvers {
 		if own := &p.Spec.Egress.Resolvers; !slices.Contains(*own, resolver) {
 			*own = append(slices.Clip(*own), resolver)

@@ -1,0 +1,277 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/profile"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/settings"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// Options describe a run.
+type Options struct {
+	Layout   layout.Layout
+	StateDir string // as given for Layout
+	Command  []string
+	Quiet    bool
+	Notify   string
+	Agent    string
+	SSHAgent string            // its socket
+	Secrets  map[string]string // to lend, by their credentials' names
+	Publish  []uint16
+
+	Unsandboxed bool
+	Workspace   string
+	Writable    []string
+	Readable    []string
+	Hidden      []string
+	Env         []string
+}
+
+// A Plan is a run that has been checked, and has started nothing yet.
+type Plan struct {
+	opts     Options
+	user     identity
+	hostEnv  []string
+	agent    *agent
+	needs    *profile.Needs
+	sandbox  *sandbox // nil without one
+	writable []string
+	launch   launch
+	env      []string
+	notes    []string
+	notify   notifier
+	folder   string // for the files that are made for the command; it goes when the run ends
+
+	isWritten func(path string) bool // by a task, and not approved
+	lending
+	furnishing
+}
+
+// lending is the state of what is lent to the task.
+type lending struct {
+	rules     *policy.Spec
+	follows   bool                              // so nothing can be added to them
+	evaluator func() (*policy.Evaluator, error) // of the rules as they were given
+	seed      string
+	added     []string // the names of credentials
+
+	loginEnv      map[string]string
+	loginSettings map[string]map[string]any // by their files, as the profile names them
+	loginFiles    []string
+	gitSettings   [][2]string
+	subscriptions []*subscription
+}
+
+// furnishing is the state of what is shown to it. Its paths are the host's real ones.
+type furnishing struct {
+	copier           settings.Copier
+	copied           map[string]bool // by their places inside
+	searched         map[string]bool // folders of programs
+	merged           []string        // by their places inside
+	unsifted         []string
+	loose            []string // folders of programs that are no toolchain's
+	masked           []string
+	broad            []string
+	secretPlaces     []string
+	agentPlaces      []string
+	gitConfigs       []string // their texts
+	followsResolvers bool
+}
+
+func (p *Plan) notef(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(p.notes, note) {
+		p.notes = append(p.notes, note)
+	}
+}
+
+func (p *Plan) isWritable(real string) bool {
+	return slices.ContainsFunc(p.writable, func(dir string) bool { return nofollow.Within(real, dir) })
+}
+
+// Prepare checks all that it can without the daemon.
+func Prepare(opts Options) (*Plan, error) {
+	if err := KeepDescriptors(); err != nil {
+		return nil, err
+	}
+	user, err := caller()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Getwd()
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find the current folder: %w", err)
+	}
+	p := &Plan{opts: opts, user: user, hostEnv: user.variables()}
+	p.seed, p.loginEnv, p.loginSettings, p.copied, p.searched = gateway.NewSeed(), map[string]string{}, map[string]map[string]any{}, map[string]bool{}, map[string]bool{}
+	if p.needs, err = profile.Tools(profile.Site); err != nil {
+		return nil, err
+	}
+	if opts.Agent != "" {
+		found, err := profile.FindAgent(profile.Site, opts.Agent)
+		if err != nil {
+			return nil, err
+		}
+		p.agent, p.launch.Agent = (*agent)(found), found.Command
+		opts.Command = p.agent.commandLine(opts.Command)
+		p.needs.Add(&found.Needs)
+	}
+	if opts.Unsandboxed {
+		p.writable = slices.DeleteFunc(defaultWorkspace(dir, locate("/", user.Home)), func(path string) bool { return path == "/" })
+		if user.UID == 0 {
+			p.notef("without a sandbox, a command that runs as root can leave its task (call this through sudo from your own account)")
+		}
+	} else {
+		if p.sandbox, p.notes, err = newSandbox(&opts, user, dir); err != nil {
+			return nil, err
+		}
+		if _, err := p.sandbox.bubblewrap(); err != nil {
+			return nil, err
+		}
+		dir, p.writable = p.sandbox.dir, slices.Concat(p.sandbox.workspace, p.sandbox.writable)
+	}
+	if opts.Notify != "" {
+		if p.notify, err = newNotifier(opts.Notify, user); err != nil {
+			return nil, err
+		}
+	}
+	p.launch.Command, p.launch.Dir, p.launch.User, p.launch.Confined = toBytes(opts.Command), []byte(dir), user, p.sandbox != nil
+	return p, nil
+}
+
+// adopt takes what a policy says of the sandbox. Its paths start from the workspace.
+func (p *Plan) adopt(more policy.Sandbox) error {
+	s := p.sandbox
+	if p.opts.Env = append(slices.Clip(more.Env), p.opts.Env...); s == nil && len(more.Hide) > 0 {
+		return errors.New("the policy's sandbox.hide needs a sandbox, and --isolation none has none")
+	} else if s == nil {
+		return nil
+	}
+	fromTop := func(paths []string) (all []string) {
+		for _, path := range paths {
+			if !filepath.IsAbs(path) && path[0] != '~' && len(s.workspace) > 0 {
+				path = s.workspace[0] + "/" + path
+			}
+			all = append(all, path)
+		}
+		return all
+	}
+	err := errors.Join(s.share("sandbox.rw", mounts.Writable, fromTop(more.RW)), s.share("sandbox.ro", mounts.ReadOnly, fromTop(more.RO)))
+	p.writable = slices.Concat(s.workspace, s.writable)
+	return err
+}
+
+func (p *Plan) usersScratch() string { return filepath.Join(p.folder, "user") }
+func (p *Plan) stage() string        { return filepath.Join(p.folder, "root") }
+
+func (p *Plan) makeScratch() (err error) {
+	if p.folder, err = os.MkdirTemp(locate("/", "/tmp"), "seamwall-run-"); err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(p.folder, 0o711), os.Mkdir(p.stage(), 0o700), os.Mkdir(p.usersScratch(), 0o700), os.Chown(p.usersScratch(), p.user.UID, -1))
+}
+
+func (p *Plan) clean() {
+	if p.sandbox != nil && p.sandbox.home != nil {
+		p.sandbox.home.Close()
+	}
+	_ = os.RemoveAll(p.folder) // the system clears /tmp of what stays
+}
+
+// equip finds what the command is to have of the user's: its logins, files and variables.
+func (p *Plan) equip(ctx context.Context) error {
+	var hidden []string
+	if p.sandbox != nil {
+		var err error
+		if hidden, err = p.hide(ctx, slices.Concat(p.opts.Hidden, p.rules.Sandbox.Hide)); err != nil {
+			return fmt.Errorf("--hide: %w", err)
+		}
+	}
+	return p.user.rights().Do(func() error {
+		if p.agent != nil {
+			if err := p.admitAgent(ctx); err != nil {
+				return err
+			}
+		}
+		if p.sandbox == nil {
+			p.env = p.hostEnv
+			if p.agent != nil {
+				p.env = gateway.Environ(p.agent.Set, gateway.Environ(map[string]string{"PATH": strings.Join(p.searchPath(), ":")}, p.env))
+			}
+			return nil
+		} else if err := p.furnish(ctx); err != nil {
+			return err
+		}
+		return p.furnishGit(hidden)
+	})
+}
+
+// startTask readies the sandbox and the variables too.
+func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (task *client.Task, err error) {
+	given := policy.New("run")
+	given.Spec, p.rules, p.follows = *rules, rules, spec.Policy == nil
+	p.evaluator = sync.OnceValues(func() (*policy.Evaluator, error) { return policy.NewEvaluator(given, nil) })
+	p.isWritten = func(path string) bool {
+		f, err := c.File(ctx, path)
+		return err != nil || f.Marked
+	}
+	switch {
+	case slices.ContainsFunc(p.launch.Command, p.hasSecret):
+		return nil, errors.New("the command's arguments hold a secret that is lent (use single quotes, so that the task's own shell puts its token there)")
+	case p.sandbox != nil:
+	case len(rules.Credentials) > 0 && p.user.UID == 0:
+		return nil, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
+	case len(p.opts.Secrets) > 0:
+		p.notef("without a sandbox, the command can read a lent secret wherever you can, as in your files and your shell's variables")
+	}
+	if err := errors.Join(p.adopt(rules.Sandbox), p.makeScratch()); err != nil {
+		return nil, err
+	}
+	if err := p.equip(ctx); err != nil {
+		return nil, err
+	}
+	if p.opts.SSHAgent != "" {
+		p.loginEnv["SSH_AUTH_SOCK"] = p.opts.SSHAgent
+	}
+	p.setGiven(p.opts.Env)
+	p.setGit(p.gitSettings...)
+	p.env = gateway.Environ(p.loginEnv, p.env)
+	p.withholdSecrets()
+	var before trusted
+	if rules.UsesGateway() {
+		if before, err = p.trusted(); err != nil {
+			return nil, err
+		}
+	}
+	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.user.UID), locate("/", p.user.Home), p.writable, p.sandbox != nil
+	spec.Secrets, spec.Roots, spec.Seed = maps.Clone(p.opts.Secrets), string(before.own.Without(before.system).PEM()), p.seed
+	spec.Local, spec.Publish = true, p.opts.Publish
+	if task, err = c.StartTask(ctx, spec); err != nil {
+		return nil, err
+	}
+	if p.sandbox != nil && task.Sockets == client.Unavailable && rules.SocketsMode() == policy.Enforce {
+		err = p.closeSockets()
+	}
+	if err != nil || task.CA == "" {
+		return task, err
+	}
+	seenAt, err := p.trust(before, task.CA)
+	p.env = gateway.Environ(gateway.Setup(rules, task.Variables, seenAt, p.env), p.env)
+	return task, err
+}

@@ -1,0 +1,186 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
+)
+
+// show shares something of the host's read-only, under the path given and at its real one, which it returns. That is "" if it is not shared.
+func (p *Plan) show(path string) string {
+	s := p.sandbox
+	real, links, err := s.route(path)
+	if err != nil || s.checkShareable(real) != nil || nofollow.Within(real, "/dev") {
+		return ""
+	}
+	all, m := s.all(), hosts(mounts.ReadOnly, real)
+	if !all.Shows(real) && !p.isMerged(real) {
+		if info, err := os.Lstat(real); err != nil || p.isBroad(real) || !info.IsDir() && !info.Mode().IsRegular() {
+			return ""
+		}
+		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, real)
+	}
+	for _, link := range links {
+		if !all.Shows(link.Path) && !p.isMerged(link.Path) {
+			s.shown = append(s.shown, link)
+		}
+	}
+	return real
+}
+
+// showAt also has it at the place where a tool looks inside the sandbox.
+func (p *Plan) showAt(path, inside string) {
+	s := p.sandbox
+	real := p.show(path)
+	if real == "" {
+		return
+	}
+	if inside != path && inside != real && !s.all().Shows(inside) && inside != strings.Replace(path, p.user.Home, s.homeAt, 1) {
+		m := hosts(mounts.ReadOnly, real)
+		m.Path = inside
+		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, real)
+	}
+	// Skills and the like are often links into a repository of dotfiles.
+	if entries, _ := os.ReadDir(real); !s.isTasks(real) && !s.shown.Shows(real) {
+		for _, entry := range entries {
+			if link := filepath.Join(real, entry.Name()); entry.Type() == os.ModeSymlink && !p.isSecretPlace(link) && !p.isWritten(link) {
+				p.show(link)
+			}
+		}
+	}
+}
+
+func (p *Plan) isMerged(real string) bool {
+	return slices.ContainsFunc(p.merged, func(folder string) bool { return nofollow.Within(real, folder) })
+}
+
+// merge gives a folder of the private home the host's entries, by links, so that the task can install beside them.
+func (p *Plan) merge(path, inside string, programsOnly bool) error {
+	s := p.sandbox
+	real, _, err := s.route(path)
+	folder, isPrivate := s.inHome(s.all(), inside)
+	if err != nil || !isPrivate || p.isBroad(real) {
+		return nil //nolint:nilerr // there is nothing to show
+	}
+	entries, _ := os.ReadDir(real) // likewise
+	var names []string
+	for _, entry := range entries {
+		if !programsOnly || !entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	// Beside the folder, a link in it that begins with .. still leads where it did.
+	beside := filepath.Join(filepath.Dir(inside), ".host-"+filepath.Base(inside))
+	if len(names) > 0 {
+		s.covers = append(s.covers, mounts.Mount{Kind: mounts.ReadOnly, Path: beside, Source: real})
+	}
+	if p.merged = append(p.merged, inside); real != inside {
+		p.show(path)
+	}
+	return s.home.Merge(folder, beside, names)
+}
+
+// isPrefix reports whether a folder with a bin in it is one that a toolchain was installed in, rather than a project or a program's own.
+func (p *Plan) isPrefix(folder string) bool {
+	has := func(name string) bool { return exists(filepath.Join(folder, name)) }
+	return slices.ContainsFunc([]string{"lib", "lib64", "libexec", "pkg/tool"}, has) && !has(".git") && !p.isBroad(folder)
+}
+
+// showProgram shows a file that is run, with what it is likely to need beside it.
+func (p *Plan) showProgram(path string) {
+	real, _, err := p.sandbox.route(path)
+	if info, absent := os.Stat(real); err != nil || absent != nil || !info.Mode().IsRegular() || p.isSecretPlace(real) {
+		return
+	} else if info.Mode()&0o111 == 0 && !slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".rb", ".jar"}, filepath.Ext(real)) {
+		return
+	}
+	if folder := filepath.Dir(real); !p.sandbox.all().Shows(real) && !p.isMerged(real) {
+		if before, _, found := strings.Cut(real, "/node_modules/"); found {
+			p.show(before + "/node_modules")
+		} else if filepath.Base(folder) == "bin" && p.isPrefix(filepath.Dir(folder)) {
+			p.showFolder(folder)
+		}
+	}
+	p.show(path)
+}
+
+// showFolder takes one that holds programs.
+func (p *Plan) showFolder(path string) {
+	real, _, err := p.sandbox.route(path)
+	if err != nil || p.sandbox.isTasks(real) || p.searched[real] || p.isSecretPlace(real) {
+		p.show(map[bool]string{true: path}[p.searched[real]]) // under another name
+		return
+	}
+	p.searched[real] = true
+	isSystems, prefix := p.sandbox.shown.Shows(real) && !nofollow.Within(real, p.sandbox.realHome), filepath.Dir(real)
+	isToolchain := strings.HasSuffix(real, "bin") && p.isPrefix(prefix)
+	if isToolchain {
+		p.show(prefix)
+	} else if !isSystems {
+		p.loose = append(p.loose, real)
+	}
+	if p.show(path); isSystems && real != "/usr/local/bin" {
+		return
+	}
+	entries, _ := os.ReadDir(real) // then it has none
+	for _, entry := range entries {
+		// In a toolchain, only a virtual environment's interpreter leads elsewhere.
+		if entry.Type() == os.ModeSymlink && (!isToolchain || isSystems || strings.HasPrefix(entry.Name(), "python")) {
+			p.showProgram(filepath.Join(real, entry.Name()))
+		}
+	}
+}
+
+// showTools shows what the profiles list, and the toolchains that PATH and the command lead to.
+func (p *Plan) showTools() (err error) {
+	for _, path := range slices.Concat(p.needs.Path, p.needs.Installs) {
+		for _, pair := range p.pairs(path) {
+			err = errors.Join(err, p.merge(pair[0], pair[1], slices.Contains(p.needs.Path, path)))
+		}
+	}
+	for _, path := range p.needs.Show {
+		for _, pair := range p.pairs(path) {
+			p.showAt(pair[0], pair[1])
+		}
+	}
+	for _, folder := range p.searchPath() {
+		if filepath.IsAbs(folder) {
+			p.showFolder(folder)
+		}
+	}
+	if command := string(p.launch.Command[0]); strings.Contains(command, "/") {
+		p.showProgram(p.sandbox.absolute(command))
+	} else {
+		p.showProgram(cmp.Or(p.lookPath(command), "/"))
+	}
+	return err
+}
+
+// showScript takes a word of a command in the user's settings, such as an MCP server's. A script comes with its package.
+func (p *Plan) showScript(word string) {
+	for _, home := range []string{"~/", "$HOME/", "${HOME}/"} {
+		if rest, found := strings.CutPrefix(word, home); found {
+			word = filepath.Join(p.user.Home, rest)
+		}
+	}
+	real, _, err := p.sandbox.route(word)
+	if !filepath.IsAbs(word) || err != nil || p.sandbox.all().Shows(real) && real == word {
+		return
+	}
+	if p.showProgram(word); !p.sandbox.all().Shows(real) || !slices.Contains(p.unsifted, real) {
+		return
+	}
+	const levels = 3
+	for i, dir := 0, filepath.Dir(real); i < levels && !p.isBroad(dir); i, dir = i+1, filepath.Dir(dir) {
+		if exists(dir+"/package.json") || exists(dir+"/pyproject.toml") {
+			p.show(dir)
+			return
+		}
+	}
+}
