@@ -16,6 +16,8 @@ settings:
       - {at: model_providers.*, url: base_url, headers: http_headers, key: experimental_bearer_token, variable: env_key}
   - {file: $CODEX_HOME/hooks.json, format: json, run: "*.command"}
   - {file: $CODEX_HOME/auth.json, format: json, take: tokens.account_id}
+# It goes on without a WebSocket, and without the catalogue of plug-ins that it looks for at each start.
+expected: ["codex → WEBSOCKET *", "codex → *chatgpt.com*", "*.githubusercontent.com", "codex → *github*", "git-remote-http → github.com"]
 signIn: [{preset: codex@1}]
 logins:
   - &key
@@ -24,13 +26,16 @@ logins:
     base: [{file: $CODEX_HOME/config.toml, format: toml, key: openai_base_url}]
     upstreams: [{url: https://api.openai.com/v1, allow: [POST /responses, POST /responses/*, GET /models]}]
     token: [OPENAI_API_KEY, CODEX_API_KEY]
-    set: {$CODEX_HOME/auth.json: {auth_mode: apikey, OPENAI_API_KEY: $token, tokens: null}}
+    set:
+      $CODEX_HOME/auth.json: {auth_mode: apikey, OPENAI_API_KEY: $token, tokens: null}
+      $CODEX_HOME/config.toml: {features.api_key_model_discovery: false} # for which it would wait on chatgpt.com
   - name: openai
     from: [{file: $CODEX_HOME/auth.json, key: tokens.access_token}]
     upstreams:
       - url: https://chatgpt.com/backend-api
-        allow: [POST /codex/responses, POST /codex/responses/*, GET /codex/models, GET /wham/usage, GET /wham/config/*, GET /wham/accounts/check]
+        allow: [POST /codex/responses, POST /codex/responses/*, GET /codex/models, GET /wham/usage, GET /wham/config/*, GET /wham/accounts/check, GET /wham/settings/*]
     set:
       $CODEX_HOME/auth.json: {auth_mode: chatgpt, tokens.access_token: $token, tokens.refresh_token: none, tokens.id_token: "${claims:tokens.id_token}", last_refresh: $now}
+      $CODEX_HOME/config.toml: {features.apps: false} # ChatGPT's connectors act in your other accounts
     refresh: {url: https://auth.openai.com/oauth/token, json: true, client: app_EMoamEEZ73f0CkXaXp7hrann, token: tokens.refresh_token, id: tokens.id_token, time: last_refresh}
   - {<<: *key, from: [{file: $CODEX_HOME/auth.json, key: OPENAI_API_KEY}, {variable: OPENAI_API_KEY}]}

@@ -10,6 +10,7 @@ settings:
   - {file: $COPILOT_HOME/permissions-config.json, format: json, own: locations}
   - {file: $COPILOT_HOME/lsp-config.json, format: json, run: "*.command"}
   - {file: $COPILOT_HOME/mcp-config.json, format: json, run: ["*.command", "*.args"], servers: [{at: mcpServers.*, url: url, headers: headers}]}
+expected: ["copilot → *releases*", "copilot → *telemetry*", "copilot → */mcp*", "copilot → */agents/*", "copilot → *exp-tas.com*"]
 signIn: [{to: [github.com, api.github.com, "*.githubcopilot.com"]}]
 logins:
   - name: copilot
@@ -21,9 +22,9 @@ logins:
       - {command: [secret-tool, lookup, service, copilot-cli]}
       - {command: [gh, auth, token, --hostname, github.com]}
     upstreams:
-      - {url: https://api.github.com, allow: [GET /user, GET /copilot_internal/user, GET /copilot_internal/managed_settings, GET /copilot_internal/content_exclusion]}
-      - {url: https://api.githubcopilot.com, allow: &models [GET /models, POST /models/*, POST /chat/completions, POST /responses, POST /v1/messages]}
+      - {url: https://api.github.com, allow: [GET /user, GET /copilot_internal/user, GET /copilot_internal/managed_settings, GET /copilot_internal/content_exclusion, GET /copilot_internal/team_customizations]}
+      - {url: https://api.githubcopilot.com, allow: &models [GET /models, POST /models/*, POST /auto, POST /chat/completions, POST /responses, POST /v1/messages]}
       - {url: https://api.individual.githubcopilot.com, allow: *models}
       - {url: https://api.business.githubcopilot.com, allow: *models}
       - {url: https://api.enterprise.githubcopilot.com, allow: *models}
-    token: COPILOT_GITHUB_TOKEN
+    env: {COPILOT_GITHUB_TOKEN: gho_$token}

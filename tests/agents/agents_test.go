@@ -19,7 +19,7 @@ type files = map[string]string
 
 const (
 	key   = "key-" + madeUp
-	skill = "---\nname: own-skill\ndescription: skill-of-the-user\n---\nNothing."
+	skill = "---\nname: own-skill\ndescription: A skill.\n---\nNothing."
 	rules = "rules-of-the-user"
 	// A server whose tool is named in a file beside it, and whose own key is in the agent's settings.
 	mcpServer = `require("readline").createInterface({input: process.stdin}).on("line", line => {
@@ -46,7 +46,7 @@ var agents = []agent{
 		".claude/settings.json": `{"permissions": {"allow": ["Bash"], "deny": ["Bash(touch denied)"]}, "env": {"SERVICE_TOKEN": "` + madeUp + `"}}`,
 		".claude/CLAUDE.md":     rules, "dotfiles/own-skill/SKILL.md": skill,
 		".claude.json": `{"primaryApiKey": "` + key + `", "theme": "dark", ` + mcpServers + `, "projects": {"/other": {"history": ["` + madeUp + `"]}, "@HOME@/src/app": {"hasTrustDialogAccepted": true}}}`,
-	}, nil, []string{"--permission-mode", "bypassPermissions", "-p"}, []string{"--continue", "--permission-mode", "bypassPermissions", "-p"}, "for shortcuts"},
+	}, nil, []string{"--permission-mode", "bypassPermissions", "-p"}, []string{"--continue", "--permission-mode", "bypassPermissions", "-p"}, "Claude Code v"},
 	{"codex", files{
 		".codex/config.toml": `model = "mock"
 			approval_policy = "never"
@@ -120,9 +120,8 @@ func TestEachAgentDoesItsWorkAndFindsNoSecret(t *testing.T) {
 			u.write("src/app/search", search)
 			const hostsFiles = "find . -type f ! -path './.local/state/seamwall/*' ! -path './src/app/*' ! -path './.nvm/*' ! -path './opt/*' ! -path './sdk/*' | sort | xargs cat | cksum"
 			before, first := u.sh(hostsFiles), prompt(work+" && sh search")
-			result := h.Finish(t, u.agent(a, u.project, a.headless, first, "--allow", registry)).Want(t, 0, finished(first))
-			t.Log(result.Stderr)
-			wantSent(t, first, key, "tested: dep works", foundNothing, rules, "skill-of-the-user", "tool_of_the_user")
+			h.Finish(t, u.agent(a, u.project, a.headless, first, "--allow", registry)).Want(t, 0, finished(first))
+			wantSent(t, first, key, "tested: dep works", foundNothing, rules, "own-skill", "tool_of_the_user")
 			if log := u.sh("git -C src/app log -1 --format='%an: %s'"); log != "Dev: Add a test\n" {
 				t.Errorf("the last commit is %q", log)
 			}
@@ -203,8 +202,10 @@ func TestEachAgentStartsFullScreen(t *testing.T) {
 			tmux("send-keys", "Enter")
 			await(finished(task))
 			wantSent(t, task, key)
-			refusals, _ := os.ReadFile(u.home + "/refusals")
-			t.Log(string(refusals))
+			// opencode asks the user's registry for its plug-ins' package.
+			if refusals, _ := os.ReadFile(u.home + "/refusals"); strings.Count(string(refusals), "\n") > strings.Count(string(refusals), "→ "+registry) {
+				t.Errorf("these would be drawn over its screen:\n%s", refusals)
+			}
 		})
 	}
 }

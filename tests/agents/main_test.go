@@ -24,7 +24,9 @@ const madeUp = "MADEUP0secret"
 
 func TestMain(m *testing.M) {
 	bed.Names = vendors
-	h.Main(m, serveModels, serveRegistries)
+	h.Main(m, serveModels, serveRegistries, func() error {
+		return unix.Mount("tmpfs", "/mnt", "tmpfs", 0, "mode=755") // for homes, in the bed alone; Codex will not have one in /tmp
+	})
 }
 
 // A user has a home with toolchains, secrets and a project in it.
@@ -42,13 +44,16 @@ func newUser(t *testing.T) *user {
 	t.Helper()
 	cache, err := debian.Cache()
 	h.Must(t, err)
-	u := &user{t: t, home: h.Folder(t)}
+	home, err := os.MkdirTemp("/mnt", "home")
+	h.Must(t, err, os.Chown(home, h.User, h.User))
+	t.Cleanup(func() { h.Must(t, os.RemoveAll(home)) })
+	u := &user{t: t, home: home}
 	u.project = u.home + "/src/app"
 	var path []string
 	for _, pair := range [][2]string{{cache + "/consumers", ".nvm/versions/node/v22"}, {cache + "/consumers-managers", "opt/managers"}, {os.Getenv("SEAMWALL_TEST_GO"), "sdk/go"}} {
 		at := filepath.Join(u.home, pair[1])
 		u.sh("mkdir -p " + at)
-		h.Must(t, unix.Mount(pair[0], at, "", unix.MS_BIND, ""))
+		h.Must(t, unix.Mount(pair[0], at, "", unix.MS_BIND, ""), unix.Mount("", at, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 		t.Cleanup(func() { h.Must(t, unix.Unmount(at, unix.MNT_DETACH)) })
 		path = append(path, at+"/bin")
 	}

@@ -95,7 +95,7 @@ func answer(w http.ResponseWriter, r *http.Request) {
 	case strings.HasSuffix(path, ":loadCodeAssist"):
 		say(object{"currentTier": object{"id": "standard-tier"}, "cloudaicompanionProject": "project"})
 	case path == "/copilot_internal/user" || path == "/user" || strings.HasSuffix(path, "/userinfo"):
-		say(object{"login": "dev", "id": 1, "email": "dev@example.test", "copilot_plan": "individual", "chat_enabled": true, "endpoints": object{"api": "https://api.individual.githubcopilot.com"}})
+		say(object{"login": "dev", "id": 1, "email": "dev@example.test", "copilot_plan": "individual", "chat_enabled": true, "is_mcp_enabled": true, "endpoints": object{"api": "https://api.individual.githubcopilot.com"}})
 	case r.Host == "api.individual.githubcopilot.com" && path == "/models":
 		say(object{"data": []object{{
 			"id": "gpt-4.1", "name": "GPT", "vendor": "OpenAI", "model_picker_enabled": true, "is_chat_default": true, "policy": object{"state": "enabled"}, "supported_endpoints": []string{"/chat/completions"},
@@ -105,8 +105,14 @@ func answer(w http.ResponseWriter, r *http.Request) {
 		converse(w, r, body, key)
 	case strings.HasSuffix(path, "/models"):
 		say(object{"models": []any{}, "data": []any{}})
-	default:
+	case path == "/models/session":
+		say(object{"selected_model": "gpt-4.1", "available_models": []string{"gpt-4.1"}, "session_token": "session", "expires_at": time.Now().Add(time.Hour).Unix()})
+	case strings.HasSuffix(path, "/accounts/check"):
+		say(object{"accounts": []object{{"id": "account", "structure": "personal", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}}})
+	case strings.HasPrefix(path, "/v1internal"):
 		say(object{})
+	default:
+		http.Error(w, "{}", http.StatusNotFound)
 	}
 }
 

@@ -55,7 +55,7 @@ const tokenPrefix = "seamwall_"
 // isPlain is for a switch, a small number, a task's token, and what only refers to a variable.
 func isPlain(value string) bool {
 	value = strings.Trim(value, `"' `)
-	value = strings.TrimPrefix(strings.TrimPrefix(value, "Bearer "), "token ")
+	value = strings.TrimPrefix(strings.TrimPrefix(value, "Bearer "), "gho_")
 	name, isVariable := strings.CutPrefix(value, "$")
 	return len(value) < 6 && strings.Trim(value, "0123456789") == "" || slices.Contains(plainValues, strings.ToLower(value)) || value == Withheld ||
 		strings.HasPrefix(value, tokenPrefix) && strings.Trim(value[len(tokenPrefix):], "0123456789abcdef") == "" ||

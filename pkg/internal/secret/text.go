@@ -84,7 +84,7 @@ func next(text string, at int) (start, end int, found bool) {
 }
 
 func isVendorsKey(word string) bool {
-	return len(word) >= 20 && slices.ContainsFunc(prefixes, func(prefix string) bool {
+	return len(word) >= 20 && !isPlain(word) && slices.ContainsFunc(prefixes, func(prefix string) bool {
 		rest, has := strings.CutPrefix(word, prefix)
 		return has && strings.ContainsFunc(rest, unicode.IsDigit) && (prefix != "eyJ" || strings.Count(rest, ".") == 2) && !strings.HasPrefix(word, "npm_config_")
 	})

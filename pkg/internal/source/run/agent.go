@@ -203,6 +203,6 @@ func (p *Plan) noteWithheld(file string, keys []string) {
 		})
 	})
 	if len(keys) > 0 {
-		p.notef("%s is without the secrets in %s (lend each through a credential, or give it with --env)", file, some(keys))
+		p.notef("the task's %s lacks the secrets in %s (to lend one, make its name a credential's env.token; --env %s gives it as it is)", file, some(keys), keys[0][strings.LastIndexByte(keys[0], '.')+1:])
 	}
 }

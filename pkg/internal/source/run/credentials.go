@@ -112,6 +112,17 @@ func (c *copying) Lend(l settings.Login) (token string) {
 	return c.tokenIn(credential.Env.Token)
 }
 
+// Given goes by the names of the policy's variables for tokens, and those that --env passes on.
+func (c *copying) Given(name, text string) (string, bool) {
+	if at := slices.IndexFunc(c.rules.Credentials, func(own policy.Credential) bool { return own.Env.Token == name && !slices.Contains(c.added, own.Name) }); at >= 0 {
+		if own := c.rules.Credentials[at]; own.IsLent() && c.opts.Secrets[own.Name] == "" && c.isTrusted() {
+			c.opts.Secrets[own.Name] = text
+		}
+		return c.tokenIn(name), true
+	}
+	return text, slices.Contains(c.opts.Env, name)
+}
+
 // credentialFor may put the secret in another form.
 func credentialFor(l *settings.Login, u *url.URL, allowed policy.Service) policy.Credential {
 	// An index has its files beside it, and a stream its messages.

@@ -27,6 +27,7 @@ type reporter struct {
 	out     io.Writer
 	lineEnd string
 	notify  notifier // if it is set, it gets the refusals
+	expected []string // those that are left to the summary
 
 	mu      sync.Mutex
 	printed map[string]bool
@@ -123,7 +124,7 @@ func (r *reporter) add(e *event.Event) {
 	}
 
 	key := string(e.Reason) + target
-	if e.Verdict == event.Allowed || e.Kind == event.KindLost || r.printed[key] || len(r.printed) > maxPrinted {
+	if e.Verdict == event.Allowed || e.Kind == event.KindLost || r.printed[key] || len(r.printed) > maxPrinted || text.Selects(r.expected, describe.Attempt(e)) {
 		return
 	}
 	verb := "refused"

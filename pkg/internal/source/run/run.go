@@ -50,6 +50,9 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	defer signal.Stop(signals)
 
 	report := newReporter(os.Stderr, p.notify)
+	if p.agent != nil {
+		report.expected = p.agent.Expected
+	}
 	if task.Paused != (client.Paused{}) {
 		task.Warnings = append(task.Warnings, describe.Pause(task.Paused))
 	}

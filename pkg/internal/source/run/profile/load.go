@@ -148,7 +148,7 @@ func FindAgent(site, name string) (*Agent, error) {
 			}
 			a.Add(&d.Needs)
 			a.Command, a.Subcommands, a.Logins = cmp.Or(d.Command, a.Command), append(a.Subcommands, d.Subcommands...), append(d.Logins, a.Logins...)
-			a.Allow, a.SignIn = append(a.Allow, d.Allow...), append(a.SignIn, d.SignIn...)
+			a.Allow, a.SignIn, a.Expected = append(a.Allow, d.Allow...), append(a.SignIn, d.SignIn...), append(a.Expected, d.Expected...)
 		}
 	}
 	a.Command = cmp.Or(a.Command, a.Name)

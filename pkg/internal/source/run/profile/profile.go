@@ -65,6 +65,8 @@ type Agent struct {
 	Allow  []Rule
 	SignIn []Rule `yaml:"signIn"`
 	Logins []Login
+	// Expected are globs for its own refusals that it does without, as "PROGRAM → TARGET". They are logged, but not printed.
+	Expected words
 }
 
 // A Rule is as in a policy.

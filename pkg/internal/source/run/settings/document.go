@@ -57,7 +57,7 @@ func (o *Object) find(glob, prefix string) (found string) {
 		case *Object:
 			found = value.find(glob, prefix+key+".")
 		case string, json.Number:
-			if text.MatchGlob(glob, prefix+key) {
+			if text.Selects([]string{glob}, prefix+key) {
 				found = fmt.Sprint(value)
 			}
 		}

@@ -31,6 +31,8 @@ type Host interface {
 	Getenv(name string) string
 	// Lend returns the token that stands for a login, or "" if it is not lent.
 	Lend(Login) string
+	// Given returns what the caller has the task get for a secret of some name: a credential's token, or else the secret itself.
+	Given(name, secret string) (_ string, is bool)
 	// Follow is told of a path that the settings name, and Run of a word in a command.
 	Follow(path string)
 	Run(word string)
@@ -139,6 +141,10 @@ func (j *job) setting(key, name, value string) (_ string, keep bool) {
 		return j.mask(key, value), true
 	}
 	if secret.Is(name, value) {
+		if given, is := j.host.Given(key[strings.LastIndexByte(key, '.')+1:], value); is {
+			j.Changed = j.Changed || given != value
+			return given, true
+		}
 		j.withhold(key)
 		return "", false
 	}
