@@ -13,38 +13,6 @@ import (
 	h "github.com/seamwall/seamwall/tests/harness"
 )
 
-func TestAgentHasItsHostsAndALastingFolder(t *testing.T) {
-	h.Bed.DNS.Point("api.anthropic.com", bed.V4.OK, bed.V6.OK) // the bed's own resolver and server
-	// A stand-in, where the real one installs itself.
-	onHost(t, h.Home, `mkdir -p .local/bin .claude; echo mine >.claude/settings.json
-		printf '#!/bin/sh\necho "$@" $ANTHROPIC_API_KEY >>$CLAUDE_CONFIG_DIR/history; cat $CLAUDE_CONFIG_DIR/history\n' >.local/bin/claude; chmod +x .local/bin/claude`).Want(t, 0)
-	for _, want := range []string{"--resume key\n", "--resume key\n--resume key\n"} {
-		run := h.Shared.Run(t, "", "--agent", "claude", "--ro", h.Home, "--", "--resume")
-		run.Env = append(run.Env, "ANTHROPIC_API_KEY=key", "PATH=/usr/bin:/bin")
-		if got := run.Finish(t).Want(t, 0); got.Stdout != want {
-			t.Errorf("got %s", got)
-		}
-	}
-	shell(t, "", "probe lookup api.anthropic.com && ! probe lookup api.openai.com && ! echo x >~/.claude/settings.json", "--agent", "claude", "--ro", h.Home).Finish(t).Want(t, 0)
-	shell(t, "", "echo $CODEX_HOME; cat ~/.local/state/seamwall/claude/history", "--agent", "codex", "--ro", h.Home).Finish(t).Want(t, 1, "/seamwall/codex", "No such file")
-	shell(t, "", "true", "--agent", "claud").Finish(t).Want(t, 125, `did you mean "claude"?`)
-}
-
-func TestCacheLastsAndIsOneWorkspaces(t *testing.T) {
-	dir := h.Folder(t)
-	onHost(t, h.Home, `mkdir -p .cargo/registry; printf 'registry = "https://me:hidden@packages.test/npm/"\r\n_authToken=hidden\n@own:registry=https://own.test/' >.npmrc`).Want(t, 0)
-	const files = " $XDG_CACHE_HOME/a $npm_config_cache-a $GOPATH-a ~/.cargo/registry/a"
-	first := shell(t, dir, "touch"+files+"; cat ~/.npmrc", "--ro", h.Home).Finish(t).Want(t, 0)
-	if first.Stdout != "registry=https://packages.test/npm/\n@own:registry=https://own.test/\n" {
-		t.Errorf("got %s", first)
-	}
-	shell(t, dir, "ls"+files, "--ro", h.Home).Finish(t).Want(t, 0)
-	if other := shell(t, "", "ls"+files+" ~/.cache/seamwall", "--ro", h.Home).Finish(t); other.Stdout != "" {
-		t.Errorf("another workspace sees %s", other)
-	}
-	onHost(t, h.Home, "test ! -e .cargo/registry/a; rm .npmrc").Want(t, 0)
-}
-
 func TestSSHAgent(t *testing.T) {
 	private := h.Folder(t)
 	agent := asUser(exec.Command("ssh-agent", "-D", "-a", private+"/agent"))

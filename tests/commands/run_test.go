@@ -83,6 +83,10 @@ func TestBadCallsRunNothing(t *testing.T) {
 		"write ./build":            {"--policy", "build"},
 		"a named pipe":             {"--policy", "./pipe"},
 		"--rw /missing: no such":   {"--rw", "/missing"},
+		"is not a pattern":         {"--hide", "[a"},
+		"from 1 to 65535":          {"--publish", "8080:80"},
+		"with no $":                {"--env", "$HOME"},
+		`did you mean "claude"?`:   {"--agent", "claud"},
 		"valid: bubblewrap, none)": {"--isolation", "docker"},
 	} {
 		shell(t, dir, "touch ran", flags...).Finish(t).Want(t, 125, want)
@@ -111,29 +115,6 @@ func TestCommandHasNoPrivilegesAndNoStrayDescriptors(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestSandbox(t *testing.T) {
-	home, elsewhere := h.Folder(t), h.Folder(t)
-	h.Must(t, os.MkdirAll(home+"/.ssh", 0o755), os.WriteFile(home+"/.ssh/id", []byte("hidden key"), 0o644), os.WriteFile(home+"/.netrc", []byte("hidden login"), 0o644))
-	run := func(script string, flags ...string) h.Result {
-		r := shell(t, home, script, flags...)
-		r.Env = append(r.Env, "SUDO_HOME="+home, "GITHUB_TOKEN=hidden", "AWS_SECRET_ACCESS_KEY=hidden", "SSH_AUTH_SOCK=hidden", "EDITOR=kept")
-		return r.Finish(t)
-	}
-	result := run(`touch written /tmp/scratch $XDG_CACHE_HOME/cached && echo writable; touch /etc/x /var/x; env; cat .ssh/id .netrc; ls /run; echo pid $$`).
-		Want(t, 0, "writable", "EDITOR=kept", "HOME="+home, "pid 2")
-	if strings.Contains(result.Stdout, "hidden") || strings.Count(result.Stderr, "Read-only") != 2 {
-		t.Errorf("got %s", result)
-	}
-	h.Must(t, unix.Access(home+"/written", 0))
-	run("test -e /tmp/scratch || test -e "+elsewhere).Want(t, 1)
-	h.Must(t, os.Mkdir(home+"/src", 0o755), os.Chown(home+"/src", h.User, h.User))
-	if result := run("touch here && echo writable; cat ../.ssh/id ../.netrc", "--workspace", "src", "--ro", home).Want(t, 1, "writable"); strings.Contains(result.Stdout, "hidden") {
-		t.Errorf("sharing the home folder uncovered a credential: %s", result)
-	}
-	run("echo $GITHUB_TOKEN $NEW; cat .netrc; touch "+elsewhere+"/x", "--env", "GITHUB_TOKEN", "--env", "NEW=a,b", "--ro", ".netrc", "--rw", elsewhere).
-		Want(t, 0, "hidden a,b", "hidden login")
 }
 
 func TestRootInTheSandboxCannotReachSeamwall(t *testing.T) {

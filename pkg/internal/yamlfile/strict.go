@@ -14,12 +14,19 @@ type List[T any] []T
 
 // UnmarshalYAML is for package yaml.
 func (l *List[T]) UnmarshalYAML(decode func(any) error) error {
-	var one T
-	if decode(&one) == nil {
-		*l = List[T]{one}
-		return nil
+	var k kind
+	if err := decode(&k); err != nil || k.Kind == yaml.SequenceNode {
+		return decode((*[]T)(l))
 	}
-	return decode((*[]T)(l))
+	*l = make(List[T], 1)
+	return decode(&(*l)[0])
+}
+
+type kind struct{ yaml.Kind }
+
+func (k *kind) UnmarshalYAML(n *yaml.Node) error {
+	k.Kind = Resolve(n).Kind
+	return nil
 }
 
 // Strict reads each document of a file into a struct, and refuses a field that the struct lacks.

@@ -108,7 +108,7 @@ func (in *inspector) credential(f *nofollow.File, kinds ...credential) {
 		return
 	}
 	content := in.sniff(f)
-	if secret.In(content) {
+	if secret.In(content) && f.Path != "/etc/chromium.d/apikeys" { // which Debian gives to everyone
 		kinds = append(kinds, credential{severity: event.Medium, what: "what looks like a secret in it"})
 	}
 	// Under run, such a file may have only the task's own token.

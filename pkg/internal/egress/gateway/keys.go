@@ -70,7 +70,9 @@ func (r *route) wrongKey() *refusal {
 // isToken takes the token alone, after the credential's prefix or any scheme, or as either half of Basic authentication.
 // It may begin as a GitHub token does, since some clients take nothing else.
 func (r *route) isToken(value string) bool {
-	is := func(s string) bool { return subtle.ConstantTimeCompare([]byte(strings.TrimPrefix(s, "gho_")), []byte(r.token)) == 1 }
+	is := func(s string) bool {
+		return subtle.ConstantTimeCompare([]byte(strings.TrimPrefix(s, "gho_")), []byte(r.token)) == 1
+	}
 	scheme, rest, _ := strings.Cut(value, " ")
 	if pair, err := base64.StdEncoding.DecodeString(rest); err == nil && strings.EqualFold(scheme, "Basic") {
 		user, password, _ := strings.Cut(string(pair), ":")

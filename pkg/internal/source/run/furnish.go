@@ -52,6 +52,7 @@ func (p *Plan) furnish(ctx context.Context) error {
 		}
 		err = errors.Join(err, p.copySettings(f, from, p.inside(f.File), 0))
 	}
+	p.coverSecretPlaces()
 	err = errors.Join(err, p.sift(ctx), p.furnishSystem())
 	if len(p.masked) > 0 {
 		p.notef("the task has copies without the secrets of %s (--ro shares a file as it is)", some(p.masked))

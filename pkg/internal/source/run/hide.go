@@ -65,7 +65,9 @@ func (p *Plan) hide(ctx context.Context, patterns []string) (hidden []string, _ 
 	index := p.read(p.ownGitDir()+"/index", 64<<20)
 	for _, path := range hidden {
 		if target := locate(top, path); target != top && nofollow.Within(target, top) { // of a link, what it leads to
-			s.vetoes = append(s.vetoes, s.cover(target)...)
+			if s.vetoes = append(s.vetoes, s.cover(target)...); target != top+"/"+path {
+				hidden = append(hidden, target[len(top)+1:])
+			}
 		}
 		if bytes.Contains(index, []byte(string(rune(len(path)))+path+"\x00")) || bytes.Contains(index, []byte(path+"/")) {
 			p.notef("git tracks %s, so the task can still read it from the repository (git rm --cached, and change the secret)", path)

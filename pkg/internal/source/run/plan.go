@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
@@ -83,6 +84,7 @@ type furnishing struct {
 	searched         map[string]bool // folders of programs
 	merged           []string        // by their places inside
 	unsifted         []string
+	siftsDeeply      int      // from which of those on, as they are an agent's
 	loose            []string // folders of programs that are no toolchain's
 	masked           []string
 	broad            []string
@@ -228,6 +230,9 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 	given.Spec, p.rules, p.follows = *rules, rules, spec.Policy == nil
 	p.evaluator = sync.OnceValues(func() (*policy.Evaluator, error) { return policy.NewEvaluator(given, nil) })
 	p.isWritten = func(path string) bool {
+		if info, err := os.Lstat(path); err == nil && p.user.UID != 0 && info.Sys().(*syscall.Stat_t).Uid == 0 { // no task of the user's can have
+			return false
+		}
 		f, err := c.File(ctx, path)
 		return err != nil || f.Marked
 	}

@@ -24,9 +24,9 @@ const (
 
 // A reporter prints each of a task's refusals once, and sums up at its end.
 type reporter struct {
-	out     io.Writer
-	lineEnd string
-	notify  notifier // if it is set, it gets the refusals
+	out      io.Writer
+	lineEnd  string
+	notify   notifier // if it is set, it gets the refusals
 	expected []string // those that are left to the summary
 
 	mu      sync.Mutex

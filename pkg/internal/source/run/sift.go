@@ -17,9 +17,7 @@ import (
 // isSecretPlace reports whether a path leads into one of those where programs keep credentials.
 func (p *Plan) isSecretPlace(path string) bool {
 	real := locate("/", path)
-	return slices.ContainsFunc(p.secretPlaces, func(place string) bool {
-		return nofollow.Within(real, place) && !slices.ContainsFunc(p.agentPlaces, func(own string) bool { return own == place })
-	})
+	return slices.ContainsFunc(p.secretPlaces, func(place string) bool { return nofollow.Within(real, place) && !slices.Contains(p.agentPlaces, place) })
 }
 
 // coverPlaces hides the user's own where a variable or a link has put it among the system's folders, or in the workspace.
@@ -32,10 +30,11 @@ func (p *Plan) coverPlaces() {
 		}
 		for _, place := range places {
 			if real := locate("/", place); filepath.IsAbs(place) && real != "" && !isSystems(real) && !slices.Contains(p.secretPlaces, real) {
-				p.secretPlaces, s.covers = append(p.secretPlaces, real), append(s.covers, s.cover(real)...)
+				p.secretPlaces = append(p.secretPlaces, real)
 			}
 		}
 	}
+	p.coverSecretPlaces()
 	for variable := range p.agent.places() {
 		p.agentPlaces = append(p.agentPlaces, locate("/", p.onHost("$"+variable)))
 	}
@@ -56,6 +55,13 @@ func (p *Plan) coverPlaces() {
 		if info, err := os.Stat(path); err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == p.user.UID && (p.user.UID != 0 || info.Mode()&0o004 == 0) {
 			p.coverIn(s.shown, path)
 		}
+	}
+}
+
+// coverSecretPlaces is called again once more is shown.
+func (p *Plan) coverSecretPlaces() {
+	for _, real := range p.secretPlaces {
+		p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(real)...)
 	}
 }
 
@@ -98,7 +104,7 @@ func (p *Plan) sift(ctx context.Context) error {
 		}
 		files, isLoose := []string{top}, slices.Contains(p.loose, top)
 		// A toolchain is large, and its settings are near its top.
-		isToolchain := exists(top+"/bin") || strings.HasSuffix(top, "/node_modules") || strings.Contains(top, "/versions") || strings.HasSuffix(top, "/installs")
+		isToolchain := !slices.Contains(p.unsifted[p.siftsDeeply:], top) || strings.HasSuffix(top, "/node_modules") || exists(top+"/bin/java")
 		f.Walk(ctx, maxSifted, func(e *nofollow.Entry) bool {
 			if e.Name == ".git" && e.IsFolder {
 				p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(e.Path)...)

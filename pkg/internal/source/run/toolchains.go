@@ -113,8 +113,10 @@ func (p *Plan) showProgram(path string) {
 // showFolder takes one that holds programs.
 func (p *Plan) showFolder(path string) {
 	real, _, err := p.sandbox.route(path)
-	if err != nil || p.sandbox.isTasks(real) || p.searched[real] || p.isSecretPlace(real) {
-		p.show(map[bool]string{true: path}[p.searched[real]]) // under another name
+	if err != nil || p.sandbox.isTasks(real) || p.isSecretPlace(real) {
+		return
+	} else if p.searched[real] { // under another name
+		p.show(path)
 		return
 	}
 	p.searched[real] = true
@@ -144,11 +146,11 @@ func (p *Plan) showTools() (err error) {
 			err = errors.Join(err, p.merge(pair[0], pair[1], slices.Contains(p.needs.Path, path)))
 		}
 	}
-	for _, path := range p.needs.Show {
-		for _, pair := range p.pairs(path) {
-			p.showAt(pair[0], pair[1])
-		}
+	var agents []string
+	if p.agent != nil {
+		agents = p.agent.Show
 	}
+	p.showAll(p.needs.Show[:len(p.needs.Show)-len(agents)])
 	for _, folder := range p.searchPath() {
 		if filepath.IsAbs(folder) {
 			p.showFolder(folder)
@@ -159,7 +161,17 @@ func (p *Plan) showTools() (err error) {
 	} else {
 		p.showProgram(cmp.Or(p.lookPath(command), "/"))
 	}
+	p.siftsDeeply = len(p.unsifted)
+	p.showAll(agents)
 	return err
+}
+
+func (p *Plan) showAll(paths []string) {
+	for _, path := range paths {
+		for _, pair := range p.pairs(path) {
+			p.showAt(pair[0], pair[1])
+		}
+	}
 }
 
 // showScript takes a word of a command in the user's settings, such as an MCP server's. A script comes with its package.

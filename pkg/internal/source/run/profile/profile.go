@@ -19,7 +19,7 @@ type Needs struct {
 	Installs words // folders that have the host's entries, read-only, and can gain the task's
 	Path     words // such folders for programs, which go on PATH
 	Secrets  words // hidden, wherever they really are
-	Settings []File
+	Settings yamlfile.List[File]
 }
 
 // A File is one of settings, of which the task gets a copy without the secrets.
@@ -38,7 +38,7 @@ type File struct {
 
 	// Registry says that the logins in it are for reading packages.
 	Registry bool
-	Servers  []Server
+	Servers  yamlfile.List[Server]
 }
 
 // A Server says where a File has a URL beside a login for it.
@@ -62,9 +62,9 @@ type Agent struct {
 	// Subcommands are its own, though the system may have a command of that name.
 	Subcommands words
 	// Allow lists the rules that it always gets, and SignIn those that it gets if no login is found.
-	Allow  []Rule
-	SignIn []Rule `yaml:"signIn"`
-	Logins []Login
+	Allow  yamlfile.List[Rule]
+	SignIn yamlfile.List[Rule] `yaml:"signIn"`
+	Logins yamlfile.List[Login]
 	// Expected are globs for its own refusals that it does without, as "PROGRAM → TARGET". They are logged, but not printed.
 	Expected words
 }
@@ -79,11 +79,11 @@ type Rule struct {
 // A Login is one way to reach a model. Of several with one Name, the first that is found counts.
 type Login struct {
 	Name string
-	From []Source
+	From yamlfile.List[Source]
 	When *Condition
 	// Base is where the user may have named an upstream in place of the first.
-	Base      []Source
-	Upstreams []Upstream
+	Base      yamlfile.List[Source]
+	Upstreams yamlfile.List[Upstream]
 	Header    string
 	Token     words // the variables that get the task's token
 
