@@ -50,8 +50,6 @@ func Main(args []string) int {
 			return statusNoAnswer
 		}
 		return status
-	case len(args) == 2 && args[1] == run.InsideCommand:
-		return run.Inside()
 	case len(args) > 3 && args[1] == run.MonitorCommand:
 		return run.Monitor(args[2:])
 	case len(args) > 4 && args[1] == run.JoinCommand:
@@ -133,7 +131,7 @@ func onUsageError(c *cli.Context, err error, _ bool) error {
 			names = append(names, "--"+flag.Names()[0])
 		}
 		if c.Command.Name == "run" && slices.Contains(os.Args, "--agent") {
-			return usagef("unknown flag --%s (the agent's own flags go after --)", name)
+			return usagef("unknown flag %s%s (the agent's own flags go after --)", "--"[:min(len(name), 2)], name)
 		}
 		return usagef("unknown flag --%s (%s)", name, text.Suggest("--"+name, names))
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
-	"github.com/seamwall/seamwall/pkg/internal/source/run"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 )
 
 // ensureDaemon starts the daemon in the background if none answers.
@@ -54,7 +54,7 @@ func (in instance) ensureDaemon(c *cli.Context) error {
 // startDaemon returns the process, and a channel that says why it has exited.
 func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 	self, err := os.Executable()
-	if err := errors.Join(err, in.layout.Make(), run.KeepDescriptors()); err != nil {
+	if err := errors.Join(err, in.layout.Make(), inside.KeepDescriptors()); err != nil {
 		return nil, nil, err
 	}
 	log, err := os.OpenFile(in.layout.DaemonLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)

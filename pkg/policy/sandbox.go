@@ -23,12 +23,19 @@ func (s *Sandbox) Opens() bool { return len(s.RO)+len(s.RW)+len(s.Env) > 0 }
 
 func (d *decoder) sandbox(n *yaml.Node, s *Sandbox) {
 	list := func(into *[]string, what string, parse func(string) (string, error)) func(*yaml.Node) {
-		return func(n *yaml.Node) { *into = append(*into, d.words(n, what, parse)...) }
+		return func(n *yaml.Node) {
+			for _, item := range yamlfile.Items(n) {
+				if item.Value == "~" && what == "paths" { // which is the home folder here, rather than YAML's null
+					item.Tag = "!!str"
+				}
+			}
+			*into = append(*into, d.words(n, what, parse)...)
+		}
 	}
 	d.Fields(n, yamlfile.Fields{
 		"ro": list(&s.RO, "paths", parseSharedPath), "rw": list(&s.RW, "paths", parseSharedPath),
 		"hide": list(&s.Hide, "patterns", ParsePattern), "env": list(&s.Env, "variables", ParseVariable),
-	})
+	}, "ro", "rw")
 }
 
 const maxPath = 4095
@@ -42,7 +49,7 @@ func parseSharedPath(s string) (string, error) {
 
 // ParsePattern checks a pattern for files to hide.
 func ParsePattern(s string) (string, error) {
-	if strings.Trim(s, "/.") == "" || len(s) > maxPath || strings.HasPrefix(s, "!") || !doublestar.ValidatePattern(s) {
+	if strings.Trim(s, "!/.") == "" || len(s) > maxPath || !doublestar.ValidatePattern(s) {
 		return "", fmt.Errorf("%s is not a pattern for files in the workspace (write it like .env* or config/*.key)", quote(s))
 	}
 	return s, nil

@@ -4,10 +4,11 @@ places: {CLAUDE_CONFIG_DIR: ~/.claude}
 variables: [ANTHROPIC_*, CLAUDE_*, DISABLE_*, ENABLE_*, MCP_*, BASH_*_MS, MAX_*_TOKENS]
 set: {CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1", CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"}
 show: [
-  $CLAUDE_CONFIG_DIR/CLAUDE.md, $CLAUDE_CONFIG_DIR/rules, $CLAUDE_CONFIG_DIR/skills, $CLAUDE_CONFIG_DIR/commands, $CLAUDE_CONFIG_DIR/agents,
+  $CLAUDE_CONFIG_DIR/rules, $CLAUDE_CONFIG_DIR/skills, $CLAUDE_CONFIG_DIR/commands, $CLAUDE_CONFIG_DIR/agents,
   $CLAUDE_CONFIG_DIR/hooks, $CLAUDE_CONFIG_DIR/output-styles, $CLAUDE_CONFIG_DIR/plugins/cache, $CLAUDE_CONFIG_DIR/plugins/marketplaces,
 ]
 settings:
+  - {file: $CLAUDE_CONFIG_DIR/CLAUDE.md, format: markdown}
   - {file: $CLAUDE_CONFIG_DIR/settings.json, format: json, drop: apiKeyHelper, run: "*.command"}
   - {file: $CLAUDE_CONFIG_DIR/keybindings.json, format: text}
   - {file: $CLAUDE_CONFIG_DIR/plugins/installed_plugins.json, format: json, own: version}

@@ -9,6 +9,7 @@ settings:
     drop: [projects, "!projects.$workspace"]
     own: [projects, notice, tui.model_availability_nux, hooks.state]
     run: [notify, mcp_servers.*.command, mcp_servers.*.args]
+    inherit: env_vars
     follow: "*instructions_file"
     set: {cli_auth_credentials_store: file, check_for_update_on_startup: false, analytics.enabled: false}
     servers:

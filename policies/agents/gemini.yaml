@@ -2,10 +2,11 @@
 places: {GEMINI_CLI_HOME: "~"}
 variables: [GEMINI_*, GOOGLE_CLOUD_*, GOOGLE_GE*, "!GEMINI_CLI_IDE_*"]
 show: [
-  $GEMINI_CLI_HOME/.gemini/GEMINI.md, $GEMINI_CLI_HOME/.gemini/commands, $GEMINI_CLI_HOME/.gemini/skills, $GEMINI_CLI_HOME/.gemini/agents,
+  $GEMINI_CLI_HOME/.gemini/commands, $GEMINI_CLI_HOME/.gemini/skills, $GEMINI_CLI_HOME/.gemini/agents,
   $GEMINI_CLI_HOME/.gemini/policies, $GEMINI_CLI_HOME/.gemini/extensions, $GEMINI_CLI_HOME/.gemini/hooks, ~/.agents/skills,
 ]
 settings:
+  - {file: $GEMINI_CLI_HOME/.gemini/GEMINI.md, format: markdown}
   - file: $GEMINI_CLI_HOME/.gemini/settings.json
     format: json
     run: ["*.command", mcpServers.*.args]

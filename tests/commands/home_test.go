@@ -71,7 +71,7 @@ func TestSandboxShowsNoSecretWhereverItIs(t *testing.T) {
 	mountOver(t, "/mnt")
 	r := newResident(t, `for f in other/.env .ssh/id .netrc .claude.json Documents/a /mnt/other/.env /opt/aws/credentials /opt/kube /opt/cargo/credentials.toml /opt/own/key app/dotfiles/gnupg/key .fly/config.yml; do put $f; done
 		ln -s /opt/aws .aws; ln -s app/dotfiles/gnupg .gnupg; ln -s /opt/own .own; put /opt/public/a public
-		program bin/deploy 'export DEPLOY_TOKEN=hunter2-1234; echo deployed'; ln -s ../.ssh/id bin/link; program .fly/bin/fly 'echo flew'
+		program bin/deploy 'export DEPLOY_TOKEN=hunter2-1234; echo deployed'; ln -s ../.ssh/id bin/link; put bin/vault-pass.txt; put Documents/rc; ln -s Documents/rc .bashrc; program .fly/bin/fly 'echo flew'
 		program other/bin/tool 'echo tooled'; mkdir other/lib other/.git; program node/bin/own 'cat ${0%/*}/../lib/a'; put node/lib/a library; put node/etc/npmrc //a.test/:_authToken=hunter2-1234
 		put .gitconfig '[user]\nname = Dev # hunter2-1234\n[url "https://a:hunter2-1234@a.test/"]\ninsteadOf = a:\n[http]\nextraHeader = X: hunter2-1234\n[include]\npath = work/git'
 		put work/git '[user]\nemail = a@b.test\n[sendemail]\nsmtpPass = hunter2-1234'
@@ -79,11 +79,12 @@ func TestSandboxShowsNoSecretWhereverItIs(t *testing.T) {
 		"PATH=~/bin:~/.fly/bin:~/other/bin:~/node/bin:/usr/bin:/bin", "KUBECONFIG=/absent:/opt/kube", "CARGO_HOME=/opt/cargo", "EDITOR=kept", "GOFLAGS=-mod=mod",
 		"DB_PASS=hunter2-1234", "ANYTHING=hunter2-1234", "NODE_AUTH_TOKEN=hunter2-1234", "https_proxy=http://me:hunter2-1234@proxy.test:3128", "MAVEN_OPTS=-Xmx1g -Dhttp.proxyPassword=hunter2-1234",
 		"GIT_CONFIG_COUNT=2", "GIT_CONFIG_KEY_0=http.extraheader", "GIT_CONFIG_VALUE_0=hunter2-1234", "GIT_CONFIG_KEY_1=a.b", "GIT_CONFIG_VALUE_1=c")
-	r.run("app", search+`; cat /opt/public/a; echo $(deploy; fly; tool; own; git config user.name; git config user.email; git config a.b) $EDITOR $GOFLAGS $https_proxy; cat ~/.npmrc; echo pid $$`).
-		Want(t, 0, foundNothing, "public", "deployed flew tooled library Dev a@b.test c kept -mod=mod http://proxy.test:3128\nfund=false\npid 2", "copies without the secrets of "+r.home+"/bin/deploy")
+	r.run("app", search+`; cat /opt/public/a; echo $(deploy; fly; tool; own; git config user.name; git config user.email; git config a.b) $EDITOR $GOFLAGS ${MAVEN_OPTS%% *} $https_proxy; cat ~/.npmrc; echo pid $$`).
+		Want(t, 0, foundNothing, "public", "deployed flew tooled library Dev a@b.test c kept -mod=mod -Xmx1g http://proxy.test:3128\nfund=false\npid 2", "copies without the secrets of "+r.home+"/bin/deploy")
 	r.run("app", "echo $DB_PASS $NEW; cat ~/.netrc /mnt/other/.env; touch ~/other/new", "--env", "DB_PASS", "--env", "NEW=a,b", "--ro", "~/.netrc", "--ro", "/mnt", "--rw", "../other").
 		Want(t, 0, "hunter2-1234 a,b\nhunter2-1234\nhunter2-1234\n")
-	r.run("app", "cat ~/Documents/a; ! cat ~/.ssh/id && ! touch ~/Documents/b && touch here ~/own", "--ro", r.home).Want(t, 0, "hunter2")
+	r.run("app", "cat ~/Documents/a; ! grep . ~/Documents/rc && ! cat ~/.ssh/id && ! touch ~/Documents/b && touch here ~/own", "--ro", r.home).Want(t, 0, "hunter2")
+	r.run("app", "ls ~/Documents").Want(t, 2) // nothing stands for what was shared before
 	r.host("test -e other/new -a -e app/here -a ! -e own").Want(t, 0)
 
 	for _, flags := range [][]string{nil, {"--workspace", r.home}, {"--workspace", "/tmp"}} {
@@ -98,9 +99,10 @@ func TestSandboxHasAHomeThatLastsForItsProject(t *testing.T) {
 	r := newResident(t, `mkdir other; cd app; git init -q; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a; git worktree add -q ../linked; cd ..; program go/bin/old 'echo old'`)
 	r.run("app", `echo mine >~/note; touch $XDG_CACHE_HOME/a; head -c 3050000 /dev/urandom >~/large; mkdir -p ~/mod/a; chmod -R a-w ~/mod; cp /bin/echo ~/go/bin/new; ! echo x >~/go/bin/old`).Want(t, 0)
 	r.run("linked", "cat ~/note; ls ~/.cache; bash -lc 'new new; old'").Want(t, 0, "mine\na\nnew\nold\n")
-	r.run("app", "git worktree prune; git worktree list").Want(t, 0, "/linked")
-	r.run("other", "cat ~/note || new", "--ro", r.home+"/.local").Want(t, 127)
-	r.run("other", "ls -A ~/.local/state/seamwall; echo end", "--ro", r.home+"/.local").Want(t, 0)
+	advice := r.run("app", "git worktree prune; git worktree add -q ../stray; git worktree list").Want(t, 0, "/linked", "made the work tree "+r.home+"/stray in its private home").Stderr
+	_, advice, _ = strings.Cut(advice, "(to have it: ")
+	r.host(strings.TrimSuffix(advice, ")\n")+"; git -C stray status").Want(t, 0)
+	r.run("other", "cat ~/note || cat ~/.local/state/seamwall/homes/*/home/note || new", "--ro", r.home+"/.local").Want(t, 127)
 	r.host("test ! -e note -a ! -e go/bin/new; rm -r go other").Want(t, 0)
 	r.run("app", "ls ~/go/bin; new again").Want(t, 0, "again")
 
@@ -131,11 +133,13 @@ func TestSandboxFollowsNothingThatATaskLeft(t *testing.T) {
 }
 
 func TestSandboxHidesWhatItIsTold(t *testing.T) {
-	r := newResident(t, `cd app; git init -q; for f in .env a/b/.env.local config/keys/prod.key private/a real tracked.pem; do put $f; done; ln -s real .env.link; put config/keys/a.pub public; git add tracked.pem`)
-	r.run("app", `cat config/keys/a.pub; mv config c || rm .env || git rm -qf --cached tracked.pem; git add -A; git status -s; rm -r .git; `+search,
-		"--hide", ".env*", "--hide", "config/**/*.key", "--hide", "private/", "--hide", "*.pem", "--hide", "typo").
-		Want(t, 0, "public\nA  config/keys/a.pub\n"+foundNothing, "git tracks tracked.pem", "--hide typo matches nothing")
-	r.host("grep hunter2 app/.env app/private/a").Want(t, 0)
+	r := newResident(t, `put .gitconfig '[user]\nname = a\nemail = a@b'; cd app; git init -q; put .env.example example; for f in 'my tracked.pem' vault/a; do put "$f" committed; done; git add -A; git commit -qm a
+		for f in .env a/b/.env.local config/keys/prod.key private/a real 'my tracked.pem' vault/a vault/b; do put "$f"; done; ln -s real .env.link; put config/keys/a.pub public`)
+	flags := strings.Fields("--hide .env* --hide !.env.example --hide config/**/*.key --hide private/ --hide *.pem --hide vault --hide typo")
+	r.run("app", `set -e; cat config/keys/a.pub .env.example; if mv config c || mv vault v || rm .env || echo >>.env; then exit 1; fi; cp -r . /tmp/copy; git add -A; git commit -qm b; git show --format= --name-status
+		echo more >>.env.example; git stash -q; git stash pop -q; git commit -qam c; git status -s; git show 'HEAD:my tracked.pem' HEAD:vault/a; set +e; `+search, flags...).
+		Want(t, 0, "public\nexample\nA\tconfig/keys/a.pub\ncommitted\ncommitted\n"+foundNothing, "git tracks my tracked.pem, vault/a", "--hide typo matches nothing")
+	r.host("cd app; cat .env private/a vault/* 'my tracked.pem' | uniq -c; git status -s").Want(t, 0, "5 hunter2", " M vault/a")
 }
 
 func TestSandboxInARepositorysPolicyNeedsApproval(t *testing.T) {
@@ -215,14 +219,18 @@ func TestSandboxWithPathsUnderRunAndDevices(t *testing.T) {
 func TestSandboxGivesAnAgentItsArgumentsAndItsOwnState(t *testing.T) {
 	// A stand-in, where the real one installs itself. tests/agents has the real ones.
 	r := newResident(t, `mkdir other; program .local/bin/claude 'echo "got $*"'; put .claude/settings.json '{"model": "mine", "env": {"OWN_TOKEN": "hunter2-1234"}}'`, "ANTHROPIC_API_KEY=key-hunter2-1234")
+	r.run("app", "true", "--agent", "claude").Want(t, 0, "--env OWN_TOKEN")
 	for _, args := range [][]string{{"--resume"}, {"mcp", "list"}, {"login"}, {"fix a/b"}, nil} {
 		run := h.Shared.Run(t, r.home+"/app", append([]string{"--agent", "Claude-Code", "--"}, args...)...)
 		run.Env = append(run.Env, r.env...)
 		run.Finish(t).Want(t, 0, "got "+strings.Join(args, " ")+"\n")
 	}
 	r.run("app", "! echo >~/.claude/settings.json && rm ~/.claude/settings.json && echo planted | tee ~/.claude/settings.json >~/.claude/own; echo $ANTHROPIC_API_KEY; "+search, "--agent", "claude").
-		Want(t, 0, "seamwall_", foundNothing, "--env OWN_TOKEN")
+		Want(t, 0, "seamwall_", foundNothing)
 	r.run("app", "cat ~/.claude/own ~/.claude/settings.json", "--agent", "claude", "--env", "OWN_TOKEN").Want(t, 0, "planted\n{", `"mine"`, "hunter2")
+	r.host(`put .claude.json '{"mcpServers": {"a": {"command": "a", "env": {"MCP_TOKEN": "hunter2-1234"}}}}'; put .claude/CLAUDE.md 'See @~/notes/style.md and @~/.ssh/id.'; put notes/style.md brief; put .ssh/id`).Want(t, 0)
+	r.run("app", "echo $MCP_TOKEN; cat ~/notes/style.md; ! cat ~/.ssh/id", "--agent", "claude", "--env", "MCP_TOKEN").Want(t, 0, "hunter2-1234\nbrief\n")
+	r.run("app", search).Want(t, 0, foundNothing)
 	r.run("other", "cat ~/.claude/own", "--agent", "claude").Want(t, 1)
 	r.host("test ! -e .claude/own; echo '{,' >.claude/settings.json").Want(t, 0)
 	r.run("app", "true", "--agent", "claude").Want(t, 125, "settings.json is not valid JSON")

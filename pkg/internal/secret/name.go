@@ -12,12 +12,12 @@ var (
 	// A word that ends so is enough, wherever it stands in a name.
 	endings = strings.Fields("token secret secrets password passwd passphrase apikey credential credentials authorization cookie smtppass storepass keypass")
 	// These mean too many things, unless they come last.
-	lastWords = strings.Fields("key keys pass pwd pw auth pat bearer dsn")
+	lastWords = strings.Fields("key keys pass pwd pw auth pat bearer dsn otp")
 	// A name that ends so only says something about a secret.
 	descriptors = strings.Fields("file files path dir folder home url uri endpoint type method helper provider providers command cmd " +
 		"limit store storage var variable env name names id mode ttl ms timeout count length size enabled budget threshold")
 	// What people write where a secret could be.
-	plainValues = strings.Fields("true false yes no on off none null nil allow deny ask auto default required optional string basic bearer oauth")
+	plainValues = strings.Fields("true false yes no on off none null nil allow deny ask auto default required optional string basic bearer oauth enabled disabled")
 )
 
 // words splits a name in any usual style, and leaves out its numbers.
@@ -41,7 +41,7 @@ func IsName(name string) bool {
 		return false
 	}
 	last := all[len(all)-1]
-	return slices.Contains(lastWords, last) || last == "ident" && slices.Contains(all, "auth") || slices.ContainsFunc(all, func(word string) bool {
+	return slices.Contains(lastWords, last) || name == "sonar.login" || name == "npmAuthIdent" || slices.ContainsFunc(all, func(word string) bool {
 		return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(word, ending) })
 	})
 }

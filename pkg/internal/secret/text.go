@@ -67,6 +67,12 @@ func next(text string, at int) (start, end int, found bool) {
 				return start, end, true
 			}
 		case after < judged: // it is part of a value that was too plain
+		case strings.HasPrefix(word, "-u") || strings.HasPrefix(word, "-p") || word == "--user":
+			if start, end, found = inCommand(text, at, after); found {
+				return start, end, true
+			} else if start, end, found = assigned(text, word, after); found {
+				return start, end, true
+			}
 		case strings.HasPrefix(text[after:], "://"):
 			judged = span(text, after, func(c rune) bool { return c > ' ' && !strings.ContainsRune("\"'`<>?", c) })
 			if start, end, found = inURL(text[:judged], after+len("://")); found {
@@ -117,6 +123,26 @@ func inURL(text string, at int) (start, end int, found bool) {
 	return at, at + len(login), len(login) > longestName && !isPlain(login) && strings.ContainsFunc(login, unicode.IsDigit)
 }
 
+// inCommand finds the passwords in curl -u USER:PASSWORD, sshpass -p PASSWORD and mysql -pPASSWORD. It takes where the flag is.
+func inCommand(text string, at, after int) (start, end int, found bool) {
+	const near = 120
+	before := text[max(at-near, 0):at]
+	before = before[strings.LastIndexAny(before, "\n;|&")+1:]
+	if start = at + len("-p"); text[at+1] == '-' {
+		start = after
+	}
+	isJoined := start < len(text) && !isBlank(rune(text[start]))
+	start = span(text, span(text, start, isBlank), isQuote)
+	end = span(text, start, isValueRune)
+	switch colon := strings.IndexByte(text[start:end], ':'); {
+	case text[at+1] != 'p' && strings.Contains(before, "curl") && colon >= 0:
+		start += colon + 1
+	case text[at+1] != 'p' || !strings.HasSuffix(before, "sshpass ") && (!isJoined || !strings.Contains(before, "mysql") && !strings.Contains(before, "mariadb")):
+		return 0, 0, false
+	}
+	return start, end, start < end && text[start] != '$' && !isPlain(text[start:end])
+}
+
 // assigned finds the value after a word, as in NAME=VALUE, "name": "value", --name value, <name>value and Bearer VALUE.
 func assigned(text, word string, at int) (start, end int, found bool) {
 	const shortest = 6
@@ -130,7 +156,7 @@ func assigned(text, word string, at int) (start, end int, found bool) {
 	case start == at || !isScheme && !strings.HasPrefix(word, "--"):
 		return 0, 0, false
 	}
-	if !isScheme && (!IsName(word) || strings.EqualFold(word, "key")) {
+	if !isScheme && (!IsName(word) || strings.EqualFold(word, "key") && !strings.HasSuffix(text[:at], "?key") && !strings.HasSuffix(text[:at], "&key")) {
 		return 0, 0, false
 	}
 	isSpaced, opening := isBlank(rune(text[start-1])), start

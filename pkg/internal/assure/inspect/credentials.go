@@ -99,6 +99,7 @@ func (in *inspector) sniff(f *nofollow.File) string {
 	} else if !nofollow.Within(f.Path, "/etc") {
 		return decoded
 	}
+	decoded = regexp.MustCompile(`(?s)<!--.*?-->`).ReplaceAllString(decoded, "")
 	return strings.Join(slices.DeleteFunc(strings.Split(decoded, "\n"), func(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "#") }), "\n")
 }
 

@@ -148,13 +148,28 @@ func (s *sight) lookDown(top string, depth int) {
 func (s *sight) isWorthEntering(e *nofollow.Entry) bool {
 	return !isSystems(e.Path) && !s.Catalogue.IsDependencies(e.Name) && !slices.ContainsFunc([]string{
 		".git/objects", "pkg/mod", "_cacache", "go-build", ".m2/repository", ".gradle/caches", ".cargo/registry", ".rustup/toolchains", "pnpm/store", ".cache/uv", ".cache/pip",
-		".cache/copilot", ".host-node_modules", ".host-site-packages", "lib/python3*", "go/src", "go/test",
+		".cache/copilot", ".host-node_modules", ".host-site-packages", "lib/python3*", ".pyenv/plugins",
 	}, func(pattern string) bool { return risk.EndsWith(e.Path, pattern) })
+}
+
+// isToolchain reports whether a folder has what an installer puts in one, and is neither a project nor the root or a home.
+func (s *sight) isToolchain(dir string) bool {
+	has := func(name string) bool {
+		f := s.open(path.Join(dir, name))
+		if f != nil {
+			f.Close()
+		}
+		return f != nil
+	}
+	return has("bin") && slices.ContainsFunc([]string{"include", "libexec", "pkg/tool", "conda-meta", "lib/rustlib", "lib/modules"}, has) && !has(".git") && !has("proc") && path.Base(dir) != ".local"
 }
 
 // search looks at all that is in a folder, on its own mount.
 func (s *sight) search(top string) {
-	if !isSystems(top) && !s.walk(top, maxEntries, s.isWorthEntering, s.lookAt) {
+	enter := func(e *nofollow.Entry) bool {
+		return s.isWorthEntering(e) && (e.Name == "etc" || !s.isToolchain(path.Dir(e.Path)))
+	}
+	if !isSystems(top) && !s.walk(top, maxEntries, enter, s.lookAt) {
 		s.uncheckedf("only the nearest %d entries of %s were looked at", maxEntries, top)
 	}
 }

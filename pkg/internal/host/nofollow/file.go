@@ -138,6 +138,15 @@ func (f *File) Replace(content []byte) error {
 // follow returns no error. It tells follow whether the link is the last name.
 func Resolve(path string, follow func(link *File, last bool) error) (string, error) {
 	const maxLinks = 40
+	if filepath.Clean(path) == path { // most have no link, which one call shows
+		if f, err := Open(path); err == nil {
+			if f.Close(); !f.Is(unix.S_IFLNK) {
+				return path, nil
+			}
+		} else if errors.Is(err, unix.ENOENT) {
+			return "", err
+		}
+	}
 	resolved, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(resolved, rest[0])

@@ -31,7 +31,7 @@ func (a *agent) places() map[string]string {
 	return a.Places
 }
 
-// commandLine puts the agent before arguments that can only be its own. Inside does so for any other first word that is no command.
+// commandLine puts the agent before arguments that can only be its own. Package inside does so for any other first word that is no command.
 func (a *agent) commandLine(args []string) []string {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") || slices.Contains(a.Subcommands, args[0]) {
 		return append([]string{a.Command}, args...)
@@ -202,7 +202,11 @@ func (p *Plan) noteWithheld(file string, keys []string) {
 			return slices.ContainsFunc(l.From, func(s profile.Source) bool { return text.Selects([]string{cmp.Or(s.Key, s.Variable)}, key) })
 		})
 	})
-	if len(keys) > 0 {
-		p.notef("the task's %s lacks the secrets in %s (to lend one, make its name a credential's env.token; --env %s gives it as it is)", file, some(keys), keys[0][strings.LastIndexByte(keys[0], '.')+1:])
+	advice := "move each to a variable in the server's env, where it can be lent"
+	if at := slices.IndexFunc(keys, func(key string) bool { return text.Selects([]string{"env.*", "*.env.*", "*.environment.*"}, key) }); at >= 0 {
+		advice = "to lend a variable, make it a credential's env.token; --env " + keys[at][strings.LastIndexByte(keys[at], '.')+1:] + " gives it as it is"
+	} else if !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(strings.ToLower(key), "mcp") }) {
+		return
 	}
+	p.noteOnce("the task's %s lacks the secrets in %s (%s)", file, some(keys), advice)
 }

@@ -61,7 +61,7 @@ func (s *sandbox) wrapper(stage string) (w wrapper, err error) {
 		w.args = slices.Concat(w.args, all.Arguments(), own, []string{"--remount-ro", "/", "--"})
 		return w, nil
 	}
-	// The capabilities are what Inside needs in order to give up everything.
+	// The capabilities are what package inside needs in order to give up everything.
 	w.args = append(w.args, "--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP", "--dev-bind", stage, "/")
 	w.args, w.prepare = append(w.args, own...), func() error { return all.Assemble(stage, s.user.UID != 0) }
 	// Even without capabilities, root could have the kernel run a program on the host through these. Not every bubblewrap covers them.
@@ -90,6 +90,8 @@ func (s *sandbox) mountPoints() (all mounts.List, err error) {
 				continue
 			case m.IsFile:
 				err = errors.Join(err, s.home.MakeFile(path))
+			case m.Kind == mounts.Empty || slices.Contains(s.given, m) && !slices.Contains(s.workspace, m.Path):
+				err = errors.Join(err, s.home.MakeSpareFolder(path))
 			default:
 				err = errors.Join(err, s.home.MakeFolder(path))
 			}

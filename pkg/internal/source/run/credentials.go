@@ -119,8 +119,13 @@ func (c *copying) Given(name, text string) (string, bool) {
 			c.opts.Secrets[own.Name] = text
 		}
 		return c.tokenIn(name), true
+	} else if !slices.Contains(c.givenEnv(), name) {
+		return "", false
 	}
-	return text, slices.Contains(c.opts.Env, name)
+	if c.Getenv(name) == "" {
+		c.loginEnv[name] = text
+	}
+	return text, true
 }
 
 // credentialFor may put the secret in another form.

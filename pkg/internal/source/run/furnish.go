@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/profile"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -55,7 +56,7 @@ func (p *Plan) furnish(ctx context.Context) error {
 	p.coverSecretPlaces()
 	err = errors.Join(err, p.sift(ctx), p.furnishSystem())
 	if len(p.masked) > 0 {
-		p.notef("the task has copies without the secrets of %s (--ro shares a file as it is)", some(p.masked))
+		p.noteOnce("the task has copies without the secrets of %s (--ro shares a file as it is)", some(p.masked))
 	}
 	return err
 }
@@ -91,9 +92,14 @@ type copying struct {
 // isTrusted reports whether the file may have other files shown or secrets lent, as no task has written it.
 func (c *copying) isTrusted() bool {
 	if c.trusted == nil {
-		is := c.real == "" || !c.sandbox.isTasks(c.real) && !c.isWritten(c.real)
-		if c.trusted = &is; !is {
-			c.notef("a task may have written %s, so nothing that it names is shared or lent", c.real)
+		is := false
+		switch c.trusted = &is; {
+		case c.real != "" && c.isWritable(c.real):
+			c.notef("tasks can write %s, so nothing that it names is shared or lent", c.real)
+		case c.real != "" && c.isWritten(c.real):
+			c.notef("a task wrote %s, so nothing that it names is shared or lent (read it, then: %s approve %s)", c.real, describe.Command(), text.ShellWord(c.real))
+		default:
+			is = true
 		}
 	}
 	return *c.trusted
@@ -127,7 +133,7 @@ func (c *copying) Include(pattern string) {
 	host, inside := c.paths(pattern)
 	matches, _ := filepath.Glob(host) // a bad pattern matches nothing
 	for _, match := range matches {
-		if place := filepath.Join(cmp.Or(inside[:max(strings.LastIndexByte(inside, '/'), 0)], "/"), filepath.Base(match)); c.depth < maxDepth && len(c.copied) < most && c.isTrusted() {
+		if place := filepath.Join(cmp.Or(inside[:max(strings.LastIndexByte(inside, '/'), 0)], "/"), filepath.Base(match)); c.depth < maxDepth && len(c.copied) < most && (c.file.Format == "ssh" || !c.isSecretPlace(match)) && c.isTrusted() {
 			if strings.ContainsAny(filepath.Dir(pattern), "*?[") {
 				_, place = c.paths(match)
 			}
@@ -174,7 +180,9 @@ func (p *Plan) copySettings(f profile.File, from, inside string, depth int) erro
 		}
 		return nil
 	}
-	p.copied[inside] = true
+	if p.copied[inside] = true; isPrivate && real != "" && s.given.At(real).Path == real { // the caller has shared it where a variable has put it
+		return s.home.Link(path, real)
+	}
 	var own string
 	if isPrivate && len(f.Own) > 0 {
 		own = string(s.home.Read(path, maxSettings))

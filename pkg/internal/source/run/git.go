@@ -2,6 +2,8 @@ package run
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/internal/handoff/formats"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
@@ -23,34 +26,45 @@ func (p *Plan) ownGitDir() string {
 }
 
 // furnishGit takes the files in the workspace that are hidden. Call it with the user's rights.
-func (p *Plan) furnishGit(hidden []string) error {
+func (p *Plan) furnishGit(hidden hiding) error {
 	if len(p.sandbox.workspace) > 0 {
 		p.checkLayout()
-		p.gitConfigs = append(p.gitConfigs, string(p.read(p.gitDir()+"/config", formats.MaxSize)))
 	}
+	users, projects := lastOf(p.gitConfigs...), string(p.read(p.gitDir()+"/config", formats.MaxSize))
+	p.checkSigning(lastOf(append(p.gitConfigs, projects)...))
+	// Git is to add no blank file, and to take each that it tracks for what it has.
+	if len(hidden.tracked) > 0 {
+		p.setGit([2]string{"filter.seamwall-hidden.clean", "git cat-file blob :0:%f"}, [2]string{"filter.seamwall-hidden.smudge", "cat"}, [2]string{"filter.seamwall-hidden.required", "true"})
+	}
+	return errors.Join(
+		p.extendGit(users, "core.excludesfile", "ignore", hidden.paths, ""),
+		p.extendGit(users, "core.attributesfile", "attributes", hidden.tracked, " filter=seamwall-hidden -text"))
+}
+
+// extendGit gives git one of the user's lists of patterns, with more in it.
+func (p *Plan) extendGit(config map[string]string, key, name string, paths []string, suffix string) error {
+	if len(paths) == 0 {
+		return nil
+	}
+	_, list := p.readSettings(p.onHost(cmp.Or(config[key], "$XDG_CONFIG_HOME/git/"+name)))
+	for _, path := range paths {
+		list += "\n/" + strings.NewReplacer(" ", "[[:space:]]", "\t", "[[:space:]]", "\n", "[[:space:]]").Replace(escapeGlob(path)) + suffix
+	}
+	p.setGit([2]string{key, settingsFolder + "/" + name})
+	_, err := p.writeCopy("settings/"+name, secret.Mask(list)+"\n", 0)
+	return err
+}
+
+// lastOf returns the value that counts for each key of some configs.
+func lastOf(configs ...string) map[string]string {
 	last := map[string]string{}
-	for _, config := range p.gitConfigs {
+	for _, config := range configs {
 		_, _ = formats.MapGit([]byte(config), func(e formats.Entry) (formats.Entry, bool) { // git says what is wrong with it
 			last[strings.ToLower(e.Key)] = e.Value
 			return e, false
 		})
 	}
-	p.checkSigning(last)
-	if len(hidden) == 0 {
-		return nil
-	}
-	// git add would fail on what covers a file.
-	_, ignored := p.readSettings(p.onHost(cmp.Or(last["core.excludesfile"], "$XDG_CONFIG_HOME/git/ignore")))
-	if slices.ContainsFunc(p.gitConfigs[max(len(p.gitConfigs)-1, 0):], func(own string) bool { return strings.Contains(strings.ToLower(own), "excludesfile") }) {
-		ignored = "" // the project's own config could name any file
-	}
-	literal := strings.NewReplacer(" ", `\ `, "\n", "?").Replace
-	for _, path := range hidden {
-		ignored += "\n/" + literal(escapeGlob(path))
-	}
-	p.setGit([2]string{"core.excludesFile", settingsFolder + "/ignore"})
-	_, err := p.writeCopy("settings/ignore", ignored+"\n", 0)
-	return err
+	return last
 }
 
 // checkLayout says what to add for a repository that has parts elsewhere. A task could have written where, so they are not shared unasked.
@@ -64,15 +78,38 @@ func (p *Plan) checkLayout() {
 		p.notef("git may not work, since the repository borrows objects from another (if you meant it to, add --ro %s)", text.ShellWord(cmp.Or(locate(objects, borrowed), borrowed)))
 	}
 	// Without their .git files, git would prune the other work trees.
-	const most = 256
-	others, _ := os.ReadDir(p.gitDir() + "/worktrees") // it may have none
-	for _, other := range others[:min(len(others), most)] {
-		dir := filepath.Join(p.gitDir(), "worktrees", other.Name())
-		dotGit := locate(dir, firstLine(dir+"/gitdir"))
-		if back, isLink := strings.CutPrefix(firstLine(dotGit), "gitdir: "); isLink && filepath.Base(dotGit) == ".git" && locate(filepath.Dir(dotGit), back) == dir && !s.all().Shows(dotGit) {
+	for dir, dotGit := range p.workTrees() {
+		if back, isLink := strings.CutPrefix(firstLine(dotGit), "gitdir: "); isLink && locate("/", dotGit) == dotGit && locate(filepath.Dir(dotGit), back) == dir && !s.all().Shows(dotGit) {
 			s.covers = append(s.covers, hosts(mounts.ReadOnly, dotGit))
 		}
 	}
+}
+
+// workTrees returns where the repository says that the .git of each linked one is, by its folder there.
+func (p *Plan) workTrees() map[string]string {
+	const most = 256
+	all, common := map[string]string{}, p.gitDir()
+	others, _ := os.ReadDir(common + "/worktrees") // it may have none
+	for _, other := range others[:min(len(others), most)] {
+		dir := filepath.Join(common, "worktrees", other.Name())
+		if dotGit := firstLine(dir + "/gitdir"); filepath.IsAbs(dotGit) && filepath.Base(dotGit) == ".git" {
+			all[dir] = filepath.Clean(dotGit)
+		} else if filepath.Base(dotGit) == ".git" {
+			all[dir] = filepath.Join(dir, dotGit)
+		}
+	}
+	return all
+}
+
+// strayWorkTrees says where those are that a task has made beside the project, and so in its own home.
+func (p *Plan) strayWorkTrees() (notes []string) {
+	for _, dotGit := range p.workTrees() {
+		if rest, inHome := strings.CutPrefix(dotGit, p.sandbox.homeAt+"/"); inHome && !exists(dotGit) && firstLine(filepath.Join(p.sandbox.home.Path, rest)) != "" {
+			notes = append(notes, fmt.Sprintf("made the work tree %s in its private home (to have it: mv %s %s)",
+				filepath.Dir(dotGit), text.ShellWord(filepath.Join(p.sandbox.home.Path, filepath.Dir(rest))), text.ShellWord(filepath.Dir(dotGit))))
+		}
+	}
+	return notes
 }
 
 // checkSigning turns it off where it cannot work, so that the task can commit at all.

@@ -97,11 +97,10 @@ func (p *Plan) gitDir() string {
 	return workspace[0] + "/.git"
 }
 
-var plainBranch = regexp.MustCompile(`^ref: refs/remotes/[^/]+/([\w./-]{1,200}\w)$`)
-
 // trunksIn returns the default branches of a repository's remotes. A task can write these, so they only ever narrow.
 func trunksIn(gitDir string) (branches []string) {
 	const most = 16
+	plainBranch := regexp.MustCompile(`^ref: refs/remotes/[^/]+/([\w./-]{1,200}\w)$`)
 	remotes, _ := os.ReadDir(gitDir + "/refs/remotes") // it may have none
 	for _, remote := range remotes[:min(len(remotes), most)] {
 		if match := plainBranch.FindStringSubmatch(firstLine(filepath.Join(gitDir, "refs/remotes", remote.Name(), "HEAD"))); match != nil {

@@ -10,10 +10,12 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 )
 
 // MonitorCommand is the hidden command that runs Monitor.
-const MonitorCommand = "internal-monitor"
+const MonitorCommand = inside.MonitorCommand
 
 // Monitor stands between run and a command that has a terminal. The kernel
 // ignores Ctrl-Z for a process whose parent is outside its session, so this
@@ -21,13 +23,13 @@ const MonitorCommand = "internal-monitor"
 // Its arguments are the terminal's descriptor and the command.
 func Monitor(args []string) int {
 	terminal, err := strconv.Atoi(args[0])
-	if err = errors.Join(err, KeepDescriptors()); err != nil {
-		return fail(StatusFailed, "%v", err)
+	if err = errors.Join(err, inside.KeepDescriptors()); err != nil {
+		return inside.Fail(StatusFailed, "start the monitor", err)
 	}
 	signals := make(chan os.Signal, 16)
 	notify(signals, append(forwarded, unix.SIGTSTP, unix.SIGCONT, continueInBackground)...)
 	var pid int
-	status := launchCommand(args[1:], func(path string, argv []string) (err error) {
+	status := inside.Start(args[1:], os.Environ(), func(path string, argv []string) (err error) {
 		pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{
 			Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Foreground: true, Ctty: terminal},
 		})
@@ -36,7 +38,7 @@ func Monitor(args []string) int {
 	if status != 0 {
 		return status
 	}
-	_, _ = unix.Write(controlFD, []byte{0}) // if run has gone, so will the task
+	_, _ = unix.Write(inside.ControlFD, []byte{0}) // if run has gone, so will the task
 	go func() {
 		signal.Ignore(unix.SIGTTOU) // which taking the terminal would bring
 		for inBackground := false; ; {
@@ -61,9 +63,9 @@ func Monitor(args []string) int {
 		switch _, err := syscall.Wait4(pid, &state, syscall.WUNTRACED, nil); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			return fail(StatusFailed, "wait for the command: %v", err)
+			return inside.Fail(StatusFailed, "wait for the command", err)
 		case state.Stopped():
-			_, _ = unix.Write(controlFD, []byte{stopped})
+			_, _ = unix.Write(inside.ControlFD, []byte{stopped})
 		default:
 			return statusOf(state)
 		}

@@ -16,6 +16,8 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/confine"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/profile"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/settings"
@@ -51,7 +53,7 @@ type Plan struct {
 	needs    *profile.Needs
 	sandbox  *sandbox // nil without one
 	writable []string
-	launch   launch
+	launch   inside.Launch
 	env      []string
 	notes    []string
 	notify   notifier
@@ -100,13 +102,20 @@ func (p *Plan) notef(format string, args ...any) {
 	}
 }
 
+// noteOnce is for what would otherwise be said at every start.
+func (p *Plan) noteOnce(format string, args ...any) {
+	if p.sandbox.home.IsNews(fmt.Sprintf(format, args...)) {
+		p.notef(format, args...)
+	}
+}
+
 func (p *Plan) isWritable(real string) bool {
 	return slices.ContainsFunc(p.writable, func(dir string) bool { return nofollow.Within(real, dir) })
 }
 
 // Prepare checks all that it can without the daemon.
 func Prepare(opts Options) (*Plan, error) {
-	if err := KeepDescriptors(); err != nil {
+	if err := inside.KeepDescriptors(); err != nil {
 		return nil, err
 	}
 	user, err := caller()
@@ -146,21 +155,25 @@ func Prepare(opts Options) (*Plan, error) {
 		if _, err := p.sandbox.bubblewrap(); err != nil {
 			return nil, err
 		}
-		dir, p.writable = p.sandbox.dir, slices.Concat(p.sandbox.workspace, p.sandbox.writable)
+		filter, err := confine.Filter()
+		if err != nil {
+			return nil, err
+		}
+		dir, p.writable, p.launch.Filter = p.sandbox.dir, slices.Concat(p.sandbox.workspace, p.sandbox.writable), string(filter)
 	}
 	if opts.Notify != "" {
 		if p.notify, err = newNotifier(opts.Notify, user); err != nil {
 			return nil, err
 		}
 	}
-	p.launch.Command, p.launch.Dir, p.launch.User, p.launch.Confined = toBytes(opts.Command), []byte(dir), user, p.sandbox != nil
+	p.launch.Command, p.launch.Dir, p.launch.UID, p.launch.GID, p.launch.Groups = opts.Command, dir, user.UID, user.GID, user.Groups
 	return p, nil
 }
 
 // adopt takes what a policy says of the sandbox. Its paths start from the workspace.
 func (p *Plan) adopt(more policy.Sandbox) error {
 	s := p.sandbox
-	if p.opts.Env = append(slices.Clip(more.Env), p.opts.Env...); s == nil && len(more.Hide) > 0 {
+	if s == nil && len(more.Hide) > 0 {
 		return errors.New("the policy's sandbox.hide needs a sandbox, and --isolation none has none")
 	} else if s == nil {
 		return nil
@@ -191,17 +204,17 @@ func (p *Plan) makeScratch() (err error) {
 
 func (p *Plan) clean() {
 	if p.sandbox != nil && p.sandbox.home != nil {
-		p.sandbox.home.Close()
+		_ = p.user.rights().Do(p.sandbox.home.Close) // what stays is empty
 	}
 	_ = os.RemoveAll(p.folder) // the system clears /tmp of what stays
 }
 
 // equip finds what the command is to have of the user's: its logins, files and variables.
 func (p *Plan) equip(ctx context.Context) error {
-	var hidden []string
+	var hidden hiding
 	if p.sandbox != nil {
 		var err error
-		if hidden, err = p.hide(ctx, slices.Concat(p.opts.Hidden, p.rules.Sandbox.Hide)); err != nil {
+		if hidden, err = p.findHidden(ctx, slices.Concat(p.rules.Sandbox.Hide, p.opts.Hidden)); err != nil {
 			return fmt.Errorf("--hide: %w", err)
 		}
 	}
@@ -220,7 +233,7 @@ func (p *Plan) equip(ctx context.Context) error {
 		} else if err := p.furnish(ctx); err != nil {
 			return err
 		}
-		return p.furnishGit(hidden)
+		return errors.Join(p.hide(hidden), p.furnishGit(hidden))
 	})
 }
 
@@ -237,7 +250,7 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 		return err != nil || f.Marked
 	}
 	switch {
-	case slices.ContainsFunc(p.launch.Command, p.hasSecret):
+	case slices.ContainsFunc(p.launch.Command, func(argument string) bool { return p.hasSecret([]byte(argument)) }):
 		return nil, errors.New("the command's arguments hold a secret that is lent (use single quotes, so that the task's own shell puts its token there)")
 	case p.sandbox != nil:
 	case len(rules.Credentials) > 0 && p.user.UID == 0:
@@ -254,7 +267,7 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 	if p.opts.SSHAgent != "" {
 		p.loginEnv["SSH_AUTH_SOCK"] = p.opts.SSHAgent
 	}
-	p.setGiven(p.opts.Env)
+	p.setGiven()
 	p.setGit(p.gitSettings...)
 	p.env = gateway.Environ(p.loginEnv, p.env)
 	p.withholdSecrets()

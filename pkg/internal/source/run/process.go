@@ -1,7 +1,6 @@
 package run
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"os/exec"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 )
 
 // A process is the running command, and the wrapper around it if there is one.
@@ -23,9 +23,10 @@ type process struct {
 	stopped chan struct{} // gets a value each time that a monitored command stops
 }
 
-// start runs Inside under a wrapper, in a task from its first instruction.
-func start(w wrapper, stateDir string, task *client.Task, s *stdio, l launch) (*process, error) {
-	argv, attributes := append(w.args, selfPath, InsideCommand), &syscall.SysProcAttr{Setsid: len(w.args) > 0}
+// start runs package inside under a wrapper, in a task from its first instruction.
+func start(w wrapper, stateDir string, task *client.Task, s *stdio, l *inside.Launch) (*process, error) {
+	argv, attributes := append(w.args, inside.SelfPath), &syscall.SysProcAttr{Setsid: len(w.args) > 0}
+	env := []string{inside.Variable} // what runs as root gets none of the caller's
 	if os.Geteuid() == 0 {
 		group, err := cgroup.Open(task.Cgroup)
 		if err != nil {
@@ -34,7 +35,7 @@ func start(w wrapper, stateDir string, task *client.Task, s *stdio, l launch) (*
 		defer group.Close()
 		attributes.UseCgroupFD, attributes.CgroupFD = true, group.FD()
 	} else {
-		argv = append([]string{selfPath, JoinCommand, stateDir, task.ID}, argv...)
+		argv, env = append([]string{inside.SelfPath, JoinCommand, stateDir, task.ID}, argv...), []string{}
 	}
 	self, err := os.Open("/proc/self/exe")
 	if err != nil {
@@ -52,8 +53,7 @@ func start(w wrapper, stateDir string, task *client.Task, s *stdio, l launch) (*
 	}
 
 	cmd := &exec.Cmd{
-		// What runs as root gets none of the caller's variables.
-		Path: argv[0], Args: argv, Env: []string{},
+		Path: argv[0], Args: argv, Env: env,
 		Stdin: s.files[0], Stdout: s.files[1], Stderr: s.files[2], ExtraFiles: []*os.File{self, theirs},
 		SysProcAttr: attributes,
 	}
@@ -78,7 +78,7 @@ func start(w wrapper, stateDir string, task *client.Task, s *stdio, l launch) (*
 	p.outer = cmd.Process
 	_ = theirs.Close()
 
-	_ = json.NewEncoder(ours).Encode(l) // if this fails, so does the next step
+	_, _ = ours.Write(l.Encode()) // if this fails, so does the next step
 	pid, err := receivePID(pair[0])
 	if err != nil {
 		_ = p.outer.Kill()

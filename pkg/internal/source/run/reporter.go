@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,10 +25,11 @@ const (
 
 // A reporter prints each of a task's refusals once, and sums up at its end.
 type reporter struct {
-	out      io.Writer
-	lineEnd  string
-	notify   notifier // if it is set, it gets the refusals
-	expected []string // those that are left to the summary
+	out       io.Writer
+	lineEnd   string
+	notify    notifier // if it is set, it gets the refusals
+	expected  []string // those that are left to the summary
+	published []uint16
 
 	mu      sync.Mutex
 	printed map[string]bool
@@ -90,7 +92,11 @@ func (r *reporter) add(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if d := e.Destination; e.Reason == event.ReasonPortMoved && d != nil {
-		r.showf("a port is in use on the host (%s), so you find the task's server at localhost:%d", text.Escape(e.Detail), d.Port)
+		asked, aside := e.Detail[strings.LastIndexByte(e.Detail, ' ')+1:], ""
+		if slices.ContainsFunc(r.published, func(port uint16) bool { return fmt.Sprint(port) == asked }) {
+			aside = "other machines cannot call it; publish a port that is free"
+		}
+		r.showf("port %s is in use on the host, so you find the task's server at localhost:%d%s", text.Escape(asked), d.Port, describe.Aside(aside))
 	}
 	if e.Verdict == "" || e.Verdict == event.Allowed && e.Kind != event.KindEgress && e.Kind != event.KindRequest {
 		return

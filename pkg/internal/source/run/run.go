@@ -18,16 +18,15 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// The statuses that are not the command's own, as timeout(1) and shells have them.
+// Statuses that are not the command's own, as timeout(1) has them.
 const (
-	statusExpired   = 124
-	StatusFailed    = 125
-	statusCannotRun = 126
-	statusNotFound  = 127
+	statusExpired = 124
+	StatusFailed  = inside.StatusFailed
 )
 
 // Run starts the task, runs the command in it and returns the status to exit
@@ -44,13 +43,13 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 			return StatusFailed, err
 		}
 	}
-	p.launch.Env = toBytes(p.env)
+	p.launch.Env = p.env
 	signals := make(chan os.Signal, 16)
 	notify(signals, append(forwarded, unix.SIGWINCH, unix.SIGPIPE, unix.SIGTSTP, unix.SIGCONT)...)
 	defer signal.Stop(signals)
 
 	report := newReporter(os.Stderr, p.notify)
-	if p.agent != nil {
+	if report.published = p.opts.Publish; p.agent != nil {
 		report.expected = p.agent.Expected
 	}
 	if task.Paused != (client.Paused{}) {
@@ -87,7 +86,7 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 
 	files.connect()
 	status = StatusFailed
-	command, err := start(wrapper, p.opts.StateDir, task, files, p.launch)
+	command, err := start(wrapper, p.opts.StateDir, task, files, &p.launch)
 	if err == nil {
 		status = wait(command, expiryOf(following, c, *task), files, signals)
 	}
@@ -121,6 +120,11 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 		if ended.Marked > 0 && !p.opts.Quiet {
 			review, _ := c.Review(ctx, client.ReviewQuery{Task: task.ID, Urgent: true}) // without it, there is still the count
 			report.summarizeFiles(ended, review)
+		}
+		if p.sandbox != nil {
+			for _, note := range p.strayWorkTrees() {
+				report.sayf("  %s", text.Escape(note))
+			}
 		}
 	}
 	return status, nil

@@ -21,14 +21,15 @@ var systemPlaces = strings.Fields("/usr /bin /sbin /lib /lib32 /lib64 /libx32 /e
 
 // A sandbox says what the command sees of the host's files.
 type sandbox struct {
-	layout    layout.Layout
-	user      identity
-	realHome  string // the host's, with no links
-	homeAt    string // where the sandbox has its own
-	home      *home.Home
-	workspace []string
-	writable  []string
-	dir       string
+	layout     layout.Layout
+	user       identity
+	realHome   string // the host's, with no links
+	homeAt     string // where the sandbox has its own
+	home       *home.Home
+	workspace  []string
+	writable   []string
+	dir        string
+	sharesHome bool
 
 	// Of two mounts at one path, that in a later list counts.
 	shown  mounts.List // by Seamwall
@@ -74,7 +75,7 @@ func newSandbox(opts *Options, user identity, dir string) (s *sandbox, notes []s
 	}
 	if top := s.workspace[0]; nofollow.Within(filepath.Join(s.realHome, home.Folder), top) || top == "/" {
 		s.workspace, s.dir = nil, s.homeAt
-		notes = append(notes, fmt.Sprintf("there is no workspace, since %s holds more than a project, so the task starts in its private home (cd to the project, or give --workspace)", top))
+		notes = append(notes, fmt.Sprintf("there is no workspace, since %s holds more than a project, so the task starts in its private home (use a project's own folder)", top))
 	}
 	for _, path := range s.workspace {
 		err, s.given = errors.Join(err, s.checkShareable(path)), append(s.given, hosts(mounts.Writable, path))
@@ -115,6 +116,7 @@ func (s *sandbox) share(flag string, kind mounts.Kind, paths []string) (err erro
 			targets = nil
 		}
 		if nofollow.Within(s.realHome, target) {
+			s.sharesHome = true
 			entries, _ := os.ReadDir(s.realHome) // then it has none
 			for _, entry := range entries {
 				if path := filepath.Join(s.realHome, entry.Name()); entry.Name()[0] != '.' && (entry.IsDir() || entry.Type().IsRegular()) && !slices.Contains(s.workspace, path) {

@@ -48,7 +48,13 @@ func (p *Plan) coverPlaces() {
 		}
 	}
 	for _, folder := range []string{s.realHome, p.onHost("$XDG_CONFIG_HOME"), p.onHost("$XDG_DATA_HOME")} {
-		paths = append(paths, linksIn(folder)...)
+		for _, link := range linksIn(folder) {
+			// What is left out of a shared home stays so where it is a link into a repository of dotfiles.
+			real := locate("/", link)
+			if paths = append(paths, link); s.sharesHome && strings.Contains(link, "/.") && s.given.At(real).Path != real && (len(s.workspace) == 0 || !nofollow.Within(real, s.workspace[0])) {
+				s.covers = append(s.covers, s.cover(real)...)
+			}
+		}
 	}
 	for _, path := range paths {
 		// Root owns the system too.
@@ -127,6 +133,10 @@ func (p *Plan) siftFile(file string) error {
 	info, err := os.Lstat(file)
 	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSiftedSize || p.sandbox.given.Shows(file) {
 		return nil //nolint:nilerr // it is gone
+	}
+	// Among loose programs, what is none is of no use to the task.
+	if slices.Contains(p.loose, filepath.Dir(file)) && !isProgram(info) {
+		return p.coverWith(file, "", 0)
 	}
 	content := p.read(file, maxSiftedSize)
 	if bytes.IndexByte(content, 0) >= 0 {

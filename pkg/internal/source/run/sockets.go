@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
-	"github.com/seamwall/seamwall/pkg/internal/source/run/confine"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 )
 
@@ -59,7 +59,7 @@ func (p *Plan) closeSockets() error {
 			s.vetoes = append(s.vetoes, s.cover(real)...)
 		}
 	}
-	p.launch.OwnSockets = confine.CanScopeSockets() && !slices.ContainsFunc(allowed, func(socket string) bool { return socket[0] == '@' })
+	p.launch.OwnSockets = inside.CanScopeSockets() && !slices.ContainsFunc(allowed, func(socket string) bool { return socket[0] == '@' })
 	if !p.launch.OwnSockets && len(buses) > 0 {
 		p.notef("the task can reach abstract sockets such as %s, since nothing here can refuse them (that needs the bpf LSM, or Landlock on Linux 6.12 and no @name in the policy)", buses[0])
 	}

@@ -92,12 +92,14 @@ func (p *Plan) isPrefix(folder string) bool {
 	return slices.ContainsFunc([]string{"lib", "lib64", "libexec", "pkg/tool"}, has) && !has(".git") && !p.isBroad(folder)
 }
 
+func isProgram(info os.FileInfo) bool {
+	return info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".bash", ".rb", ".pl", ".jar", ".so"}, filepath.Ext(info.Name())))
+}
+
 // showProgram shows a file that is run, with what it is likely to need beside it.
 func (p *Plan) showProgram(path string) {
 	real, _, err := p.sandbox.route(path)
-	if info, absent := os.Stat(real); err != nil || absent != nil || !info.Mode().IsRegular() || p.isSecretPlace(real) {
-		return
-	} else if info.Mode()&0o111 == 0 && !slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".rb", ".jar"}, filepath.Ext(real)) {
+	if info, absent := os.Stat(real); err != nil || absent != nil || !isProgram(info) || p.isSecretPlace(real) {
 		return
 	}
 	if folder := filepath.Dir(real); !p.sandbox.all().Shows(real) && !p.isMerged(real) {
@@ -124,7 +126,7 @@ func (p *Plan) showFolder(path string) {
 	isToolchain := strings.HasSuffix(real, "bin") && p.isPrefix(prefix)
 	if isToolchain {
 		p.show(prefix)
-	} else if !isSystems {
+	} else if !isSystems && filepath.Base(real) != "shims" { // which a program has written
 		p.loose = append(p.loose, real)
 	}
 	if p.show(path); isSystems && real != "/usr/local/bin" {
@@ -134,7 +136,10 @@ func (p *Plan) showFolder(path string) {
 	for _, entry := range entries {
 		// In a toolchain, only a virtual environment's interpreter leads elsewhere.
 		if entry.Type() == os.ModeSymlink && (!isToolchain || isSystems || strings.HasPrefix(entry.Name(), "python")) {
-			p.showProgram(filepath.Join(real, entry.Name()))
+			link := filepath.Join(real, entry.Name())
+			if target, _ := os.Readlink(link); strings.Contains(target, "/") { // or else it stays in the folder
+				p.showProgram(link)
+			}
 		}
 	}
 }
@@ -156,7 +161,7 @@ func (p *Plan) showTools() (err error) {
 			p.showFolder(folder)
 		}
 	}
-	if command := string(p.launch.Command[0]); strings.Contains(command, "/") {
+	if command := p.launch.Command[0]; strings.Contains(command, "/") {
 		p.showProgram(p.sandbox.absolute(command))
 	} else {
 		p.showProgram(cmp.Or(p.lookPath(command), "/"))

@@ -19,7 +19,7 @@ type trusted struct {
 
 func (p *Plan) trusted() (t trusted, err error) {
 	const host = trust.Tree("/")
-	dir := string(p.launch.Dir)
+	dir := p.launch.Dir
 	read := func(files []string) trust.Roots {
 		for i, file := range files {
 			files[i] = locate(dir, file)

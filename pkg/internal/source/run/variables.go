@@ -83,19 +83,23 @@ func (p *Plan) gitVariables() (settings [][2]string) {
 	return settings
 }
 
+func (p *Plan) givenEnv() []string { return slices.Concat(p.rules.Sandbox.Env, p.opts.Env) }
+
 func (p *Plan) setGit(settings ...[2]string) {
 	p.env = gateway.Environ(gateway.GitSettings(p.env, settings), p.env)
 }
 
 // setGiven applies each NAME=VALUE, and passes on each NAME that the user has.
-func (p *Plan) setGiven(given []string) {
+func (p *Plan) setGiven() {
 	variables := map[string]string{}
-	for _, pair := range given {
+	for _, pair := range p.givenEnv() {
 		name, value, hasValue := strings.Cut(pair, "=")
 		if hasValue {
 			variables[name] = value
 		} else if slices.ContainsFunc(p.hostEnv, func(own string) bool { return strings.HasPrefix(own, name+"=") }) {
 			variables[name] = p.Getenv(name)
+		} else if p.loginEnv[name] == "" && slices.Contains(p.opts.Env, name) {
+			p.notef("--env %s passes nothing on, since you have no such variable", name)
 		}
 	}
 	if path, isSet := variables["PATH"]; isSet && p.sandbox != nil {

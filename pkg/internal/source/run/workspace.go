@@ -44,6 +44,9 @@ func defaultWorkspace(dir, home string) []string {
 
 // projectOf names the owner of a workspace's private home. A repository's work trees have the same.
 func projectOf(workspace []string) string {
+	if strings.Contains(workspace[len(workspace)-1], "/.git/modules/") {
+		return workspace[0]
+	}
 	return strings.TrimSuffix(workspace[len(workspace)-1], "/.git")
 }
 
@@ -76,7 +79,7 @@ func locate(from, path string) string {
 	if !filepath.IsAbs(path) {
 		path = from + "/" + path
 	}
-	resolved, _ := filepath.EvalSymlinks(path)
+	resolved, _ := nofollow.Resolve(path, func(*nofollow.File, bool) error { return nil })
 	return resolved
 }
 

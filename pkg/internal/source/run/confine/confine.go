@@ -1,11 +1,9 @@
-// Package confine takes from a thread, and from all that it becomes or starts, what no build needs.
+// Package confine has the filter of system calls, which refuses what no build needs.
 package confine
 
 import (
-	"errors"
-	"fmt"
+	"encoding/binary"
 	"math"
-	"unsafe"
 
 	seccomp "github.com/elastic/go-seccomp-bpf"
 	"github.com/elastic/go-seccomp-bpf/arch"
@@ -55,11 +53,11 @@ func refusals() []seccomp.SyscallGroup {
 	}
 }
 
-// Calls filters the thread's system calls. It needs no_new_privs.
-func Calls() error {
+// Filter returns it as the kernel takes it.
+func Filter() ([]byte, error) {
 	own, err := arch.GetInfo("")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// The library would let every call of a 32-bit program through.
 	const archOffset = 4
@@ -70,38 +68,13 @@ func Calls() error {
 	for _, group := range refusals() {
 		part, err := (&seccomp.Policy{DefaultAction: seccomp.ActionAllow, Syscalls: []seccomp.SyscallGroup{group}}).Assemble()
 		if err != nil {
-			return err
+			return nil, err
 		}
 		program = append(program, part[:len(part)-1]...)
 	}
 	raw, err := bpf.Assemble(append(program, bpf.RetConstant{Val: uint32(seccomp.ActionAllow)}))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	filter := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-		return fmt.Errorf("filter system calls: %w", errno)
-	}
-	return nil
-}
-
-// CanScopeSockets reports whether AbstractSockets works, as it does with Landlock from Linux 6.12.
-func CanScopeSockets() bool {
-	const withScopes = 6
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	return errno == 0 && version >= withScopes
-}
-
-// AbstractSockets keeps the thread from those that were made outside. They have no path that a mount could cover.
-func AbstractSockets() error {
-	rules := unix.LandlockRulesetAttr{Scoped: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET}
-	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&rules)), unsafe.Sizeof(rules), 0)
-	if errno == 0 {
-		_, _, errno = unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, fd, 0, 0)
-		_ = unix.Close(int(fd))
-	}
-	if errno != 0 {
-		return errors.Join(errors.New("close the host's abstract sockets"), errno)
-	}
-	return nil
+	return binary.Append(nil, binary.NativeEndian, raw)
 }

@@ -65,8 +65,26 @@ func (h *Home) in(folder string, use func(dir int) error) error {
 // MakeFolder sees to it that there is one.
 func (h *Home) MakeFolder(path string) error { return h.in(path, func(int) error { return nil }) }
 
+// MakeSpareFolder is MakeFolder for one that is not to stay if it is empty.
+func (h *Home) MakeSpareFolder(path string) error {
+	h.spare = append(h.spare, path)
+	return h.MakeFolder(path)
+}
+
+func (h *Home) removeEmpty(path string) {
+	f, err := nofollow.Open(filepath.Join(h.Path, path))
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if f.Is(unix.S_IFDIR) || f.Is(unix.S_IFREG) && f.Stat.Size == 0 {
+		_ = os.Remove(f.Path) // no task is there to change the way to it
+	}
+}
+
 // MakeFile sees to it that there is one, on which something can be mounted.
 func (h *Home) MakeFile(path string) error {
+	h.spare = append(h.spare, path)
 	return h.in(filepath.Dir(path), func(dir int) error {
 		var stat unix.Stat_t
 		name := filepath.Base(path)

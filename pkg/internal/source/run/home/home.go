@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,15 +20,17 @@ const Folder = ".local/state/seamwall"
 const (
 	filesName   = "home"
 	projectName = "project" // holds the project's path, and is locked while a task runs
+	toldName    = "told"
 )
 
 func storeOf(realHome string) string { return filepath.Join(realHome, Folder, "homes") }
 
 // A Home is one that is in use.
 type Home struct {
-	Path string // on the host, with no links
-	dir  int
-	lock *os.File
+	Path  string // on the host, with no links
+	dir   int
+	lock  *os.File
+	spare []string // see Close
 }
 
 // Open returns a project's home, which it makes if there is none.
@@ -47,8 +50,12 @@ func Open(realHome, project string) (_ *Home, err error) {
 	if h.lock, err = os.OpenFile(filepath.Join(folder, projectName), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600); err != nil {
 		return nil, err
 	}
-	if errors.Is(unix.FcntlFlock(h.lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}), unix.EAGAIN) {
-		return nil, errors.Join(errors.New("it is being removed"), h.lock.Close())
+	// Some file systems have no locks. One that is held is for a removal, or for the end of another run.
+	for errors.Is(unix.FcntlFlock(h.lock.Fd(), unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK}), unix.EINTR) {
+		continue
+	}
+	if _, err := os.Stat(h.Path); errors.Is(err, os.ErrNotExist) && h.lock.Close() == nil {
+		return Open(realHome, project)
 	}
 	if _, err := h.lock.WriteAt([]byte(project), 0); err != nil {
 		return nil, errors.Join(err, h.lock.Close())
@@ -59,5 +66,19 @@ func Open(realHome, project string) (_ *Home, err error) {
 	return h, nil
 }
 
-// Close lets the home be removed.
-func (h *Home) Close() { _, _ = unix.Close(h.dir), h.lock.Close() }
+// Close lets the home be removed. If no other task has it, it takes away the empty files and folders that were only for mounts.
+func (h *Home) Close() error {
+	if unix.FcntlFlock(h.lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}) == nil {
+		for _, path := range slices.Backward(h.spare) {
+			h.removeEmpty(path)
+		}
+	}
+	return errors.Join(unix.Close(h.dir), h.lock.Close())
+}
+
+// IsNews reports whether this is the first time that a text is given for the home.
+func (h *Home) IsNews(text string) bool {
+	folder := filepath.Join(filepath.Dir(h.Path), toldName)
+	_ = os.Mkdir(folder, 0o700) // it is there, or else all is news
+	return !errors.Is(os.Mkdir(fmt.Sprintf("%s/%.8x", folder, sha256.Sum256([]byte(text))), 0o700), os.ErrExist)
+}

@@ -22,7 +22,7 @@ import (
 const Site = "/etc/seamwall"
 
 // Formats lists those of a File.
-var Formats = []string{"json", "toml", "yaml", "git", "ssh", "npmrc", "lines", "maven", "netrc", "text"}
+var Formats = []string{"json", "toml", "yaml", "git", "ssh", "npmrc", "lines", "maven", "netrc", "markdown", "text"}
 
 type source struct {
 	path    string

@@ -35,6 +35,8 @@ type File struct {
 	// Own makes the copy writable. These keys stay as the task left them.
 	Own words
 	Set map[string]any
+	// Inherit is the member in which a server lists the variables that it gets, if it does not get all.
+	Inherit string
 
 	// Registry says that the logins in it are for reading packages.
 	Registry bool

@@ -60,7 +60,8 @@ type job struct {
 	*Copier
 	profile.File
 	Copy
-	host Host
+	host      Host
+	inherited []string // the keys of what Host.Given has let through
 }
 
 // errMalformed stands for a parser's own words, which may repeat a secret.
@@ -88,6 +89,11 @@ func (c *Copier) Copy(f profile.File, hosts, tasks string, host Host) (Copy, err
 		for _, key := range slices.Sorted(maps.Keys(f.Set)) {
 			j.Text += fmt.Sprintf("%s=%v\n", key, f.Set[key])
 		}
+	case "markdown":
+		for _, match := range regexp.MustCompile(`(?m)(?:^|\s)@([~/.\w][^\s*?[]*\w)`).FindAllStringSubmatch(hosts, -1) {
+			host.Include(match[1])
+		}
+		fallthrough
 	default:
 		j.Text = j.mask("a part of it", hosts)
 	}
@@ -97,7 +103,9 @@ func (c *Copier) Copy(f profile.File, hosts, tasks string, host Host) (Copy, err
 // Variable returns a value with a token in place of a registry's login, or without that. It is false if a secret is left.
 func (c *Copier) Variable(name, value string, host Host) (string, bool) {
 	j := &job{Copier: c, File: profile.File{Registry: !strings.HasSuffix(strings.ToLower(name), "_proxy")}, host: host}
-	value = j.withoutLogins(name, value)
+	if value = j.withoutLogins(name, value); strings.Contains(value, " -") { // among options, the others are kept
+		value = secret.Mask(value)
+	}
 	return value, !secret.Is(name, value) && !secret.In(value) && !secret.LooksRandom(value)
 }
 
@@ -142,8 +150,9 @@ func (j *job) setting(key, name, value string) (_ string, keep bool) {
 	}
 	if secret.Is(name, value) {
 		if given, is := j.host.Given(key[strings.LastIndexByte(key, '.')+1:], value); is {
-			j.Changed = j.Changed || given != value
-			return given, true
+			// A file that lasts would have it for later tasks too. The program has it in its variables.
+			j.Changed, j.inherited = true, append(j.inherited, key)
+			return given, len(j.Own) == 0
 		}
 		j.withhold(key)
 		return "", false
@@ -170,6 +179,11 @@ func (j *job) withoutLogins(key, value string) string {
 		login, bare := authority[:max(at, 0)], scheme+"://"+rest[at+1:]
 		if j.Registry {
 			j.registries = append(j.registries, bare)
+		}
+		// Some servers take a key as a part of the path.
+		if parts := strings.Split(found, "/"); slices.ContainsFunc(parts[3:], secret.LooksRandom) {
+			j.withhold(key)
+			return scheme + "://" + authority[at+1:] + "/" + secret.Withheld
 		}
 		user, password, hasPassword := strings.Cut(login, ":")
 		if at < 0 || strings.Contains(password, "${") || !hasPassword && !j.Registry && !secret.In(found) {

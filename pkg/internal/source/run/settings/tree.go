@@ -72,6 +72,12 @@ func (j *job) object(o *Object, key string) *Object {
 			copied.put(j.mask(key, name), value)
 		}
 	}
+	for _, given := range j.inherited {
+		if name, isOwn := strings.CutPrefix(given, key+".env."); isOwn && j.Inherit != "" {
+			listed, _ := copied.values[j.Inherit].([]any)
+			copied.put(j.Inherit, append(listed, name))
+		}
+	}
 	return copied
 }
 
@@ -144,7 +150,7 @@ func (j *job) servers(o *Object, key string) {
 				}
 			}
 		}
-		if !lent && !j.Registry && !secret.In(url) {
+		if !lent && !j.Registry && !secret.In(url) && !slices.ContainsFunc(strings.Split(url, "/"), secret.LooksRandom) {
 			j.host.Lend(Login{URL: url})
 		}
 	}
