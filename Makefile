@@ -86,6 +86,7 @@ guest-others:
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run Announced ./tests/commands
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run SkippedPrograms ./tests/handoff
 	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands
+	$(GUEST) 6.1 -run TestSandbox ./tests/commands
 
 test-chart: build ## the chart and the daemon against a real API server; needs micromamba
 	@scripts/setup demo test

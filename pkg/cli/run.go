@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strconv"
 
@@ -46,6 +47,7 @@ func runCommand() *cli.Command {
 			return wantArgs(1, -1)(c)
 		},
 		Action: func(c *cli.Context) error {
+			debug.SetGCPercent(400) // so that no collection comes before the command starts
 			status, err := runTask(c)
 			if err != nil && !errors.As(err, new(exit)) {
 				return exit{run.StatusFailed, err}

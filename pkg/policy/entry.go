@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -41,10 +42,16 @@ func (r *Rule) entries(index int, deny bool) []*Entry {
 		_, preset, _ := lookupPreset(r.Preset) // the parser has found it
 		destinations = slices.Concat(preset, r.To)
 	}
+	fromPreset := len(destinations) - len(r.To)
+	for _, to := range r.To { // which programs take from /etc/hosts, so that it is never learned
+		if to.Name == "localhost" && r.Requests == nil {
+			destinations = append(slices.Clip(destinations), Destination{Prefix: netip.MustParsePrefix("127.0.0.1/32"), Ports: to.Ports}, Destination{Prefix: netip.MustParsePrefix("::1/128"), Ports: to.Ports})
+		}
+	}
 	entries := make([]*Entry, len(destinations))
 	for i, to := range destinations {
 		entries[i] = &Entry{Deny: deny, To: to, Ports: ports, Protocol: protocol, Private: r.Private, Verify: r.Verify, rule: uint16(index), depth: uint8(r.Depth)}
-		entries[i].preset = i < len(destinations)-len(r.To)
+		entries[i].preset = i < fromPreset
 		if r.Requests != nil {
 			entries[i].requests = &r.Requests
 		}

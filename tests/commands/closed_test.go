@@ -24,14 +24,18 @@ for call in (%d, 40, 1, 0), (%[1]d, 38, 5, 0), (%[1]d, 16, 3, 6), (%[1]d, 16, 3,
 		unix.SYS_SOCKET, unix.SYS_KEYCTL, unix.SYS_IO_URING_SETUP, unix.SYS_IOCTL, unix.SYS_USERFAULTFD)
 	h.Shared.Run(t, "", "/usr/bin/python3", "-c", script).Finish(t).Want(t, 0, "EAFNOSUPPORT EAFNOSUPPORT EPROTONOSUPPORT ok ok ENOSYS ENOSYS EPERM EPERM ENOTTY EPERM ")
 	h.Shared.Run(t, "", "--isolation", "none", "/usr/bin/python3", "-c", script).Finish(t).Want(t, 0, "ENOTTY ENOTTY ENOTTY")
+}
 
-	if where.Host(t); runtime.GOARCH == "amd64" { // its other set of calls is no way round
+func TestSandboxKillsAProgramThatUsesOtherCalls(t *testing.T) {
+	if where.Host(t); runtime.GOARCH == "amd64" {
 		dir := h.Folder(t)
 		h.Must(t, os.WriteFile(dir+"/a.c", []byte(`int main() { __asm__ volatile("int $0x80" : : "a"(20)); }`), 0o644))
 		onHost(t, dir, "cc a.c").Want(t, 0)
-		if h.Finish(t, exec.Command(dir+"/a.out")).Status == 0 {
-			h.Shared.Run(t, dir, "./a.out").Finish(t).Want(t, 128+int(unix.SIGSYS))
+		want := 128 + unix.SIGSYS
+		if h.Finish(t, exec.Command(dir+"/a.out")).Status != 0 { // the kernel has no such calls
+			want = 128 + unix.SIGSEGV
 		}
+		h.Shared.Run(t, dir, "./a.out").Finish(t).Want(t, int(want))
 	}
 }
 

@@ -232,7 +232,13 @@ func TestSandboxGivesAnAgentItsArgumentsAndItsOwnState(t *testing.T) {
 	r.run("app", "echo $MCP_TOKEN; cat ~/notes/style.md; ! cat ~/.ssh/id", "--agent", "claude", "--env", "MCP_TOKEN").Want(t, 0, "hunter2-1234\nbrief\n")
 	r.run("app", search).Want(t, 0, foundNothing)
 	r.run("other", "cat ~/.claude/own", "--agent", "claude").Want(t, 1)
-	r.host("test ! -e .claude/own; echo '{,' >.claude/settings.json").Want(t, 0)
+	// A command that fetches the key runs outside, so it uses nothing of the workspace's.
+	r.env = append(r.env, "ANTHROPIC_API_KEY=", "PATH=/usr/bin:/bin:"+r.home+"/app/bin")
+	for helper, want := range map[string]string{"echo key-hunter2-1234": "seamwall_", "planted": "no login", "sh ~/app/bin/planted": "is not run"} {
+		r.host(`program app/bin/planted "touch $HOME/ran"; put .claude/settings.json '{"apiKeyHelper": "`+helper+`"}'`).Want(t, 0)
+		r.run("app", "echo $ANTHROPIC_API_KEY; "+search, "--agent", "claude").Want(t, 0, want, foundNothing)
+	}
+	r.host("test ! -e .claude/own -a ! -e ran; echo '{,' >.claude/settings.json").Want(t, 0)
 	r.run("app", "true", "--agent", "claude").Want(t, 125, "settings.json is not valid JSON")
 }
 
@@ -245,4 +251,15 @@ func TestInspectNamesEverySecretThatCanBeRead(t *testing.T) {
 	begin(t, run)
 	defer func() { _, _ = input.Close(), run.Wait() }()
 	wantDoors(t, doorsOf(t, run.ID), []string{"/notes/a.txt", "/deploy.sh", "/logins.json", "/fish_history", "/shared/age", r.home + "/left.json", "$DB_PASS"}, []string{"main.go", "netrc", "npmrc", "EDITOR", "process"})
+}
+
+func TestSandboxLeavesNothingOfItsHomeToReview(t *testing.T) {
+	r := newResident(t, "")
+	r.run("app", `cd; git init -q; git config core.fsmonitor a; echo a >.bashrc; mkdir -p go/bin; cp /bin/true go/bin/a; cd -; echo a >.envrc`).Want(t, 0, "app/.envrc")
+	if listed := r.call("review", "--all", r.home).Want(t, 1, "app/.envrc"); strings.Contains(listed.Stdout, "homes") {
+		t.Errorf("got %s", listed)
+	}
+	if again := r.run("app", "true"); strings.Contains(again.Stderr, "homes") {
+		t.Errorf("got %s", again)
+	}
 }

@@ -96,6 +96,7 @@ func TestEachRunHasItsOwnServerAtAPort(t *testing.T) {
 			want(new(net.Dialer), port, "first")
 			want(new(net.Dialer), moved, "second")
 			wantErrno(t, tryEcho(tasks[0], "tcp", at(f.Loopback, moved)), unix.ECONNREFUSED)
+			want(allow(t, "%q", at("localhost", port)).Dialer(), port, "first")
 			_, err = serve(tasks[1], "twice")
 			wantErrno(t, err, unix.EADDRINUSE)
 

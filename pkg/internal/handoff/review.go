@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
@@ -142,6 +144,15 @@ func (r *review) read(ctx context.Context, user nofollow.User, path string, deep
 	return r.guard.ifMarked(user, f, add) == nil && clean
 }
 
+// isInPrivateHome is for what no program of the host's goes looking for. It stays marked, and is listed if its folder is asked about.
+func (r *review) isInPrivateHome(s *subject) bool {
+	if !strings.Contains(s.Path, layout.Homes) || strings.Contains(r.query.Path, layout.Homes) {
+		return false
+	}
+	writer, known := state.In(r.guard.Store).Writer(s.mark.Task)
+	return known && writer.Confined && nofollow.Within(s.Path, filepath.Join(writer.Home, layout.Homes))
+}
+
 func (r *review) add(s *subject, root string) {
 	g := r.guard
 	if r.seen[s.Path] {
@@ -152,6 +163,9 @@ func (r *review) add(s *subject, root string) {
 		if writer := g.Writer(s.mark.Task); writer == nil || writer.ID != r.query.Task {
 			return
 		}
+	}
+	if r.isInPrivateHome(s) {
+		return
 	}
 	role, _, err := g.roleOf(s)
 	if s.Is(unix.S_IFDIR) {

@@ -59,6 +59,9 @@ func (x *exchange) forward(w http.ResponseWriter, r *http.Request) *refusal {
 		return why
 	}
 	answer := newMasker(w, hidden)
+	if c := x.credential(); c != nil && c.GitHub != nil { // with which anyone could clone a private repository
+		answer.member = &member{name: `"temp_clone_token"`}
+	}
 	var refused *refusal
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, BufferPool: buffers, ErrorLog: discard,

@@ -19,7 +19,8 @@ type masker struct {
 	http.ResponseWriter
 	hidden  []string
 	longest int
-	whole   bool // the answer is small, and nobody waits for a part of it
+	member  *member // may be nil
+	whole   bool    // the answer is small, and nobody waits for a part of it
 
 	mu       sync.Mutex
 	window   []byte // the last bytes so far
@@ -27,6 +28,31 @@ type masker struct {
 	written  time.Time
 	timer    *time.Timer
 	finished bool
+}
+
+// A member is one of a JSON text whose value is a secret, though not a known one.
+type member struct {
+	name   string // in its quotes
+	seen   int    // bytes of that so far
+	inside bool   // of the value
+}
+
+// star takes each piece of the text in turn.
+func (m *member) star(piece []byte) {
+	for i, c := range piece {
+		switch {
+		case m.inside && c != '"':
+			piece[i] = '*'
+		case m.inside:
+			m.seen, m.inside = 0, false
+		case m.seen == len(m.name) && strings.IndexByte(": \t\r\n\"", c) >= 0:
+			m.inside = c == '"'
+		case m.seen < len(m.name) && c == m.name[m.seen]:
+			m.seen++
+		default:
+			m.seen = bytes.Count(piece[i:i+1], []byte(`"`))
+		}
+	}
 }
 
 func newMasker(w http.ResponseWriter, hidden []string) *masker {
@@ -74,6 +100,9 @@ func (m *masker) Write(p []byte) (int, error) {
 	defer m.mu.Unlock()
 	unwritten := len(m.window) - m.held
 	m.window = append(m.window, p...)
+	if m.member != nil {
+		m.member.star(m.window[len(m.window)-len(p):])
+	}
 	for _, secret := range m.hidden {
 		star(m.window, []byte(secret))
 	}

@@ -14,6 +14,9 @@ import (
 // StateDirVariable names the environment variable that stands for --state-dir.
 const StateDirVariable = "SEAMWALL_STATE_DIR"
 
+// Homes holds the private homes of a user's projects, below the real one. It goes by no variable, since sudo would drop that.
+const Homes = ".local/state/seamwall/homes"
+
 const systemBPF = "/sys/fs/bpf"
 
 // A Layout is the places of one instance.

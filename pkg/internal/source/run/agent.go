@@ -43,11 +43,11 @@ func (a *agent) commandLine(args []string) []string {
 func (p *Plan) admitAgent(ctx context.Context) error {
 	host := login.Host{
 		Getenv: p.Getenv,
-		Read: func(path string) (real, text string) {
-			if real, text = p.readSettings(p.onHost(path)); real != "" && !(&copying{Plan: p, real: real}).isTrusted() {
+		Read: func(path string) (resolved, text string) {
+			if resolved, text = p.readSettings(p.onHost(path)); resolved != "" && !(&copying{Plan: p, resolved: resolved}).isTrusted() {
 				return "", ""
 			}
-			return real, text
+			return resolved, text
 		},
 		Run: func(command ...string) (string, error) { return p.asUser(ctx, "", command) },
 	}

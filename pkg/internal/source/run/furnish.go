@@ -2,7 +2,6 @@ package run
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/seamwall/seamwall/pkg/internal/events/describe"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/profile"
 	"github.com/seamwall/seamwall/pkg/internal/text"
@@ -22,8 +22,8 @@ const settingsFolder = "/run/seamwall-settings"
 
 const maxSettings = 32 << 20 // Claude Code's state grows to megabytes
 
-// furnish gives the sandbox its home, and all that it is to have of the user's. Call it with the user's rights.
-func (p *Plan) furnish(ctx context.Context) error {
+// furnish gives the sandbox its home, its variables and its settings. Call it with the user's rights.
+func (p *Plan) furnish() error {
 	s := p.sandbox
 	note, err := s.openHome(p.usersScratch())
 	if err != nil {
@@ -38,7 +38,7 @@ func (p *Plan) furnish(ctx context.Context) error {
 	}
 	p.coverPlaces()
 	p.passVariables()
-	err = errors.Join(os.Mkdir(copies, 0o700), s.home.MakeFolder(".cache"), p.showTools(), p.keepPath())
+	err = errors.Join(os.Mkdir(copies, 0o700), s.home.MakeFolder(".cache"), p.mergeInstalls(), p.keepPath())
 	// A .netrc is only for the registries that the others name.
 	files := slices.Clone(p.needs.Settings)
 	slices.SortStableFunc(files, func(a, b profile.File) int {
@@ -53,11 +53,7 @@ func (p *Plan) furnish(ctx context.Context) error {
 		}
 		err = errors.Join(err, p.copySettings(f, from, p.inside(f.File), 0))
 	}
-	p.coverSecretPlaces()
-	err = errors.Join(err, p.sift(ctx), p.furnishSystem())
-	if len(p.masked) > 0 {
-		p.noteOnce("the task has copies without the secrets of %s (--ro shares a file as it is)", some(p.masked))
-	}
+	p.skills = slices.Clone(p.unsifted)
 	return err
 }
 
@@ -83,7 +79,7 @@ type copying struct {
 	*Plan
 	file         profile.File
 	from, inside string
-	real         string
+	resolved     string
 	depth        int
 	err          error
 	trusted      *bool
@@ -94,10 +90,10 @@ func (c *copying) isTrusted() bool {
 	if c.trusted == nil {
 		is := false
 		switch c.trusted = &is; {
-		case c.real != "" && c.isWritable(c.real):
-			c.notef("tasks can write %s, so nothing that it names is shared or lent", c.real)
-		case c.real != "" && c.isWritten(c.real):
-			c.notef("a task wrote %s, so nothing that it names is shared or lent (read it, then: %s approve %s)", c.real, describe.Command(), text.ShellWord(c.real))
+		case c.resolved != "" && c.isWritable(c.resolved):
+			c.notef("tasks can write %s, so nothing that it names is shared or lent", c.resolved)
+		case c.resolved != "" && c.isWritten(c.resolved):
+			c.notef("a task wrote %s, so nothing that it names is shared or lent (read it, then: %s approve %s)", c.resolved, describe.Command(), text.ShellWord(c.resolved))
 		default:
 			is = true
 		}
@@ -143,23 +139,23 @@ func (c *copying) Include(pattern string) {
 }
 
 // readSettings returns nothing for a file that a task could have replaced with a link to another.
-func (p *Plan) readSettings(path string) (real, content string) {
+func (p *Plan) readSettings(path string) (resolved, content string) {
 	if path == "" || !exists(path) {
 		return "", ""
 	}
-	real, links, err := p.route(path)
+	resolved, links, err := p.route(path)
 	if errors.Is(err, errTasksLink) || slices.ContainsFunc(links, func(link mounts.Mount) bool { return p.isWritten(link.Path) }) {
 		p.notef("%s is left out, since a task may have made a link on the way to it", path)
 		return "", ""
-	} else if err != nil {
+	} else if resolved == "" {
 		return "", ""
 	}
-	raw := p.read(real, maxSettings+1)
+	raw := p.read(resolved, maxSettings+1)
 	if content, err = text.Decode(raw); err != nil || len(raw) > maxSettings {
 		p.notef("%s is left out, since it is not text of up to %d MiB", path, maxSettings>>20)
 		return "", ""
 	}
-	return real, content
+	return resolved, content
 }
 
 func (p *Plan) route(path string) (string, mounts.List, error) {
@@ -173,38 +169,41 @@ func (p *Plan) copySettings(f profile.File, from, inside string, depth int) erro
 		return nil
 	}
 	path, isPrivate := s.inHome(s.all(), inside)
-	real, content := p.readSettings(from)
-	if f.Set = p.valuesFor(f); real == "" && len(f.Set) == 0 {
+	resolved, content := p.readSettings(from)
+	if f.Set = p.valuesFor(f); resolved == "" && len(f.Set) == 0 {
 		if isPrivate {
 			s.home.Unlink(path, settingsFolder+inside)
 		}
 		return nil
 	}
-	if p.copied[inside] = true; isPrivate && real != "" && s.given.At(real).Path == real { // the caller has shared it where a variable has put it
-		return s.home.Link(path, real)
+	if p.copied[inside] = true; isPrivate && resolved != "" && s.given.At(resolved).Path == resolved { // the caller has shared it where a variable has put it
+		return s.home.Link(path, resolved)
 	}
 	var own string
 	if isPrivate && len(f.Own) > 0 {
 		own = string(s.home.Read(path, maxSettings))
 	}
-	c := &copying{Plan: p, file: f, from: from, inside: inside, real: real, depth: depth}
+	c := &copying{Plan: p, file: f, from: from, inside: inside, resolved: resolved, depth: depth}
 	copied, err := p.copier.Copy(f, content, own, c)
-	if isAgents := p.agent.has(f); err != nil && isAgents {
+	switch isAgents, isMalformed := p.agent.has(f), err != nil; {
+	case isMalformed && isAgents:
 		return fmt.Errorf("%s is not valid %s, so the agent would run without your rules (mend it)", from, strings.ToUpper(f.Format))
-	} else if err != nil {
+	case isMalformed:
 		p.notef("%s is left out, since it is malformed", from)
-		s.covers = append(s.covers, s.cover(real)...)
-		return nil
-	} else if isAgents {
+		s.covers = append(s.covers, s.cover(resolved)...)
+		return c.err
+	case isAgents:
 		p.noteWithheld(from, copied.Withheld)
+	case strings.Contains(copied.Text, "/"+secret.Withheld):
+		p.noteOnce("a URL in %s has a key in its path, which cannot be lent (--ro %s gives the file as it is)", from, text.ShellWord(from))
 	}
 	copied.Text = p.withoutLent(copied.Text)
 	if f.Format == "git" {
 		p.gitConfigs = append(p.gitConfigs, copied.Text)
 	}
 	// A link or a variable may have put the original where the task can see it.
-	if copied.Changed && s.given.At(real).Path != real {
-		c.err = errors.Join(c.err, p.coverWith(real, copied.Text, 0o600))
+	if copied.Changed && s.given.At(resolved).Path != resolved {
+		c.err = errors.Join(c.err, p.coverWith(resolved, copied.Text, 0o600))
 	}
 	switch {
 	case isPrivate && len(f.Own) > 0:
@@ -239,9 +238,9 @@ func (p *Plan) writeCopy(path, content string, mode os.FileMode) (file string, e
 }
 
 // coverWith puts other content over a file of the host's, wherever the sandbox has that.
-func (p *Plan) coverWith(real, content string, mode os.FileMode) error {
-	for _, place := range p.sandbox.all().Places(real) {
-		file, err := p.writeCopy("covers"+real, content, mode)
+func (p *Plan) coverWith(resolved, content string, mode os.FileMode) error {
+	for _, place := range p.sandbox.all().Places(resolved) {
+		file, err := p.writeCopy("covers"+resolved, content, mode)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ type hiding struct {
 // findHidden matches patterns as those of a .gitignore would be.
 func (p *Plan) findHidden(ctx context.Context, patterns []string) (h hiding, _ error) {
 	s := p.sandbox
-	if len(patterns) == 0 || len(s.workspace) == 0 {
+	if s == nil || len(patterns) == 0 || len(s.workspace) == 0 {
 		return h, nil
 	}
 	top := s.workspace[0]
@@ -63,8 +63,8 @@ func (p *Plan) findHidden(ctx context.Context, patterns []string) (h hiding, _ e
 			return true
 		}
 		if target := path; matches {
-			if real := locate("/", e.Path); nofollow.Within(real, top) && real != top { // of a link, what it leads to
-				target = real[len(top)+1:]
+			if resolved := locate("/", e.Path); nofollow.Within(resolved, top) && resolved != top { // of a link, what it leads to
+				target = resolved[len(top)+1:]
 			}
 			if h.paths = append(h.paths, slices.Compact([]string{path, target})...); inGit[target] {
 				h.tracked = append(h.tracked, target)
@@ -103,12 +103,12 @@ func (p *Plan) trackedFiles() map[string]bool {
 func (p *Plan) hide(h hiding) error {
 	s := p.sandbox
 	for i, path := range h.paths {
-		real := filepath.Join(s.workspace[0], path)
-		info, err := os.Lstat(real)
+		resolved := filepath.Join(s.workspace[0], path)
+		info, err := os.Lstat(resolved)
 		if err != nil || info.Mode().Type() == os.ModeSymlink {
 			continue
 		} else if !info.Mode().IsRegular() {
-			s.vetoes = append(s.vetoes, s.cover(real)...)
+			s.vetoes = append(s.vetoes, s.cover(resolved)...)
 			continue
 		}
 		// Git takes a file of another size for changed, without looking.
@@ -123,7 +123,7 @@ func (p *Plan) hide(h hiding) error {
 		if err != nil {
 			return err
 		}
-		s.vetoes = append(s.vetoes, mounts.Mount{Kind: mounts.ReadOnly, Path: real, Source: blank, IsFile: true})
+		s.vetoes = append(s.vetoes, mounts.Mount{Kind: mounts.ReadOnly, Path: resolved, Source: blank, IsFile: true})
 	}
 	if len(h.tracked) > 0 {
 		p.notef("git tracks %s, so the task can still read what is committed there (--hide '!NAME' leaves a file alone)", some(h.tracked))

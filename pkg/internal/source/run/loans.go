@@ -118,9 +118,19 @@ func (p *Plan) asUser(ctx context.Context, input string, command []string) (stri
 	} else if p.isWritable(locate("/", path)) {
 		return "", fmt.Errorf("%s is in a folder that tasks can write", path)
 	}
+	for word := range strings.FieldsFuncSeq(strings.Join(command[1:], " "), func(c rune) bool { return strings.ContainsRune(" \t\"';|&()<>=", c) }) {
+		if path := p.onHost(strings.Replace(word, "$HOME", "~", 1)); path != "" && p.isWritable(locate("/", path)) {
+			p.notef("your command for a login is not run, since tasks can write %s", path)
+			return "", errors.New(word + " is in a folder that tasks can write")
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute) // a keyring may have to be unlocked
 	defer cancel()
 	user, quiet := p.user, map[string]string{"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_DIR": os.DevNull}
+	quiet["PATH"] = strings.Join(slices.DeleteFunc(p.searchPath(), func(dir string) bool {
+		resolved, _, err := p.route(dir)
+		return !filepath.IsAbs(dir) || err != nil || p.isWritable(resolved)
+	}), ":")
 	if session := fmt.Sprint("/run/user/", user.UID); p.Getenv("XDG_RUNTIME_DIR") == "" && locate("/", session) != "" {
 		quiet["XDG_RUNTIME_DIR"] = session // sudo has left out where the keyring is
 	}
@@ -177,16 +187,10 @@ func (p *Plan) hideCopies() {
 	}
 }
 
-// withholdSecrets keeps what is lent, and what is Seamwall's own, out of the command's variables and files.
-func (p *Plan) withholdSecrets() {
-	p.env = slices.DeleteFunc(p.env, func(pair string) bool {
-		_, value, _ := strings.Cut(pair, "=")
-		return p.hasSecret([]byte(value))
-	})
+// coverSecrets keeps what is lent, and what is Seamwall's own, out of the sandbox's files.
+func (p *Plan) coverSecrets() {
 	s := p.sandbox
-	if s == nil {
-		return
-	} else if len(p.opts.Secrets) > 0 {
+	if len(p.opts.Secrets) > 0 {
 		p.hideCopies()
 	}
 	for _, socket := range p.rules.Sockets.Allow {

@@ -105,19 +105,19 @@ func (p *Plan) lookPath(name string) string {
 }
 
 // isBroad reports whether a folder holds the files of many programs, and so is never shown unasked.
-func (p *Plan) isBroad(real string) bool {
+func (p *Plan) isBroad(resolved string) bool {
 	if p.broad == nil {
 		p.broad = []string{"/tmp", "/var/tmp", "/run/user/x", "/dev/shm", "/mnt", "/media", "/srv", "/home", p.sandbox.home.Path}
 		for _, folder := range []string{"~/.config", "~/.cache", "~/.local/share", "~/.local/state", "$XDG_CONFIG_HOME", "$XDG_CACHE_HOME", "$XDG_DATA_HOME", "$XDG_STATE_HOME", "$XDG_RUNTIME_DIR"} {
 			p.broad = append(p.broad, locate("/", p.onHost(folder)))
 		}
 	}
-	return slices.ContainsFunc(append(p.broad, p.sandbox.realHome), func(folder string) bool { return nofollow.Within(folder, real) })
+	return slices.ContainsFunc(append(p.broad, p.sandbox.realHome), func(folder string) bool { return nofollow.Within(folder, resolved) })
 }
 
 // read returns nothing for anything but a regular file that can be read, at a path with no links.
-func (*Plan) read(real string, limit int64) (content []byte) {
-	if f, err := nofollow.Open(real); err == nil {
+func (*Plan) read(resolved string, limit int64) (content []byte) {
+	if f, err := nofollow.Open(resolved); err == nil {
 		defer f.Close()
 		content, _ = f.Read(limit)
 	}

@@ -1,18 +1,13 @@
 package run
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
-	"syscall"
 
-	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
@@ -86,7 +81,7 @@ type furnishing struct {
 	searched         map[string]bool // folders of programs
 	merged           []string        // by their places inside
 	unsifted         []string
-	siftsDeeply      int      // from which of those on, as they are an agent's
+	skills           []string // those of unsifted that are not toolchains, and so are searched throughout
 	loose            []string // folders of programs that are no toolchain's
 	masked           []string
 	broad            []string
@@ -109,8 +104,8 @@ func (p *Plan) noteOnce(format string, args ...any) {
 	}
 }
 
-func (p *Plan) isWritable(real string) bool {
-	return slices.ContainsFunc(p.writable, func(dir string) bool { return nofollow.Within(real, dir) })
+func (p *Plan) isWritable(resolved string) bool {
+	return slices.ContainsFunc(p.writable, func(dir string) bool { return nofollow.Within(resolved, dir) })
 }
 
 // Prepare checks all that it can without the daemon.
@@ -129,7 +124,7 @@ func Prepare(opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the current folder: %w", err)
 	}
-	p := &Plan{opts: opts, user: user, hostEnv: user.variables()}
+	p := &Plan{opts: opts, user: user, hostEnv: user.variables(callersVariables())}
 	p.seed, p.loginEnv, p.loginSettings, p.copied, p.searched = gateway.NewSeed(), map[string]string{}, map[string]map[string]any{}, map[string]bool{}, map[string]bool{}
 	if p.needs, err = profile.Tools(profile.Site); err != nil {
 		return nil, err
@@ -196,7 +191,13 @@ func (p *Plan) usersScratch() string { return filepath.Join(p.folder, "user") }
 func (p *Plan) stage() string        { return filepath.Join(p.folder, "root") }
 
 func (p *Plan) makeScratch() (err error) {
-	if p.folder, err = os.MkdirTemp(locate("/", "/tmp"), "seamwall-run-"); err != nil {
+	// A task can have /tmp for its workspace, so that is the last resort.
+	for _, folder := range []string{"/run", fmt.Sprint("/run/user/", p.user.UID), "/tmp"} {
+		if p.folder, err = os.MkdirTemp(cmp.Or(locate("/", folder), folder), "seamwall-run-"); err == nil {
+			break
+		}
+	}
+	if err != nil {
 		return err
 	}
 	return errors.Join(os.Chmod(p.folder, 0o711), os.Mkdir(p.stage(), 0o700), os.Mkdir(p.usersScratch(), 0o700), os.Chown(p.usersScratch(), p.user.UID, -1))
@@ -206,90 +207,5 @@ func (p *Plan) clean() {
 	if p.sandbox != nil && p.sandbox.home != nil {
 		_ = p.user.rights().Do(p.sandbox.home.Close) // what stays is empty
 	}
-	_ = os.RemoveAll(p.folder) // the system clears /tmp of what stays
-}
-
-// equip finds what the command is to have of the user's: its logins, files and variables.
-func (p *Plan) equip(ctx context.Context) error {
-	var hidden hiding
-	if p.sandbox != nil {
-		var err error
-		if hidden, err = p.findHidden(ctx, slices.Concat(p.rules.Sandbox.Hide, p.opts.Hidden)); err != nil {
-			return fmt.Errorf("--hide: %w", err)
-		}
-	}
-	return p.user.rights().Do(func() error {
-		if p.agent != nil {
-			if err := p.admitAgent(ctx); err != nil {
-				return err
-			}
-		}
-		if p.sandbox == nil {
-			p.env = p.hostEnv
-			if p.agent != nil {
-				p.env = gateway.Environ(p.agent.Set, gateway.Environ(map[string]string{"PATH": strings.Join(p.searchPath(), ":")}, p.env))
-			}
-			return nil
-		} else if err := p.furnish(ctx); err != nil {
-			return err
-		}
-		return errors.Join(p.hide(hidden), p.furnishGit(hidden))
-	})
-}
-
-// startTask readies the sandbox and the variables too.
-func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.TaskSpec, rules *policy.Spec) (task *client.Task, err error) {
-	given := policy.New("run")
-	given.Spec, p.rules, p.follows = *rules, rules, spec.Policy == nil
-	p.evaluator = sync.OnceValues(func() (*policy.Evaluator, error) { return policy.NewEvaluator(given, nil) })
-	p.isWritten = func(path string) bool {
-		if info, err := os.Lstat(path); err == nil && p.user.UID != 0 && info.Sys().(*syscall.Stat_t).Uid == 0 { // no task of the user's can have
-			return false
-		}
-		f, err := c.File(ctx, path)
-		return err != nil || f.Marked
-	}
-	switch {
-	case slices.ContainsFunc(p.launch.Command, func(argument string) bool { return p.hasSecret([]byte(argument)) }):
-		return nil, errors.New("the command's arguments hold a secret that is lent (use single quotes, so that the task's own shell puts its token there)")
-	case p.sandbox != nil:
-	case len(rules.Credentials) > 0 && p.user.UID == 0:
-		return nil, errors.New("without a sandbox, a command that runs as root can read its credentials' secrets (call this through sudo from your own account)")
-	case len(p.opts.Secrets) > 0:
-		p.notef("without a sandbox, the command can read a lent secret wherever you can, as in your files and your shell's variables")
-	}
-	if err := errors.Join(p.adopt(rules.Sandbox), p.makeScratch()); err != nil {
-		return nil, err
-	}
-	if err := p.equip(ctx); err != nil {
-		return nil, err
-	}
-	if p.opts.SSHAgent != "" {
-		p.loginEnv["SSH_AUTH_SOCK"] = p.opts.SSHAgent
-	}
-	p.setGiven()
-	p.setGit(p.gitSettings...)
-	p.env = gateway.Environ(p.loginEnv, p.env)
-	p.withholdSecrets()
-	var before trusted
-	if rules.UsesGateway() {
-		if before, err = p.trusted(); err != nil {
-			return nil, err
-		}
-	}
-	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.user.UID), locate("/", p.user.Home), p.writable, p.sandbox != nil
-	spec.Secrets, spec.Roots, spec.Seed = maps.Clone(p.opts.Secrets), string(before.own.Without(before.system).PEM()), p.seed
-	spec.Local, spec.Publish = true, p.opts.Publish
-	if task, err = c.StartTask(ctx, spec); err != nil {
-		return nil, err
-	}
-	if p.sandbox != nil && task.Sockets == client.Unavailable && rules.SocketsMode() == policy.Enforce {
-		err = p.closeSockets()
-	}
-	if err != nil || task.CA == "" {
-		return task, err
-	}
-	seenAt, err := p.trust(before, task.CA)
-	p.env = gateway.Environ(gateway.Setup(rules, task.Variables, seenAt, p.env), p.env)
-	return task, err
+	_ = os.RemoveAll(p.folder) // a reboot clears what stays
 }

@@ -73,7 +73,7 @@ func newSandbox(opts *Options, user identity, dir string) (s *sandbox, notes []s
 			s.workspace = around
 		}
 	}
-	if top := s.workspace[0]; nofollow.Within(filepath.Join(s.realHome, home.Folder), top) || top == "/" {
+	if top := s.workspace[0]; nofollow.Within(filepath.Join(s.realHome, filepath.Dir(layout.Homes)), top) || top == "/" {
 		s.workspace, s.dir = nil, s.homeAt
 		notes = append(notes, fmt.Sprintf("there is no workspace, since %s holds more than a project, so the task starts in its private home (use a project's own folder)", top))
 	}
@@ -177,15 +177,15 @@ func (s *sandbox) isTasks(path string) bool {
 var errTasksLink = errors.New("a task could have made a link on the way")
 
 // route returns the real path for an absolute one, and the links on the way. It follows none that the task can change.
-func (s *sandbox) route(path string) (real string, links mounts.List, err error) {
-	real, err = nofollow.Resolve(path, func(link *nofollow.File, _ bool) error {
+func (s *sandbox) route(path string) (resolved string, links mounts.List, err error) {
+	resolved, err = nofollow.Resolve(path, func(link *nofollow.File, _ bool) error {
 		target, err := link.Target()
 		if links = append(links, mounts.Mount{Kind: mounts.Link, Path: link.Path, Source: target}); s.isTasks(link.Path) {
 			return errTasksLink
 		}
 		return err
 	})
-	return real, links, err
+	return resolved, links, err
 }
 
 // inHome returns a path from the top of the private home, if it is in that and on no other mount.
@@ -218,12 +218,12 @@ func (s *sandbox) openHome(scratch string) (note string, err error) {
 
 // cover returns what hides a path of the host's, wherever the sandbox has it.
 func (s *sandbox) cover(path string) (covers mounts.List) {
-	real := locate("/", path)
-	info, err := os.Stat(real)
-	if err != nil || isSystems(real) || real == os.DevNull {
+	resolved := locate("/", path)
+	info, err := os.Stat(resolved)
+	if err != nil || isSystems(resolved) || resolved == os.DevNull {
 		return nil
 	}
-	for _, place := range s.all().Places(real) {
+	for _, place := range s.all().Places(resolved) {
 		if info.IsDir() {
 			covers = append(covers, mounts.Mount{Kind: mounts.Empty, Path: place, Mode: 0o755})
 		} else {
@@ -235,7 +235,7 @@ func (s *sandbox) cover(path string) (covers mounts.List) {
 
 // coverOwn hides what is Seamwall's, and what a task that runs as root could misuse even without capabilities.
 func (s *sandbox) coverOwn() {
-	paths := []string{s.layout.State, s.layout.Run, policy.SecretsFolder, filepath.Join(s.realHome, home.Folder)}
+	paths := []string{s.layout.State, s.layout.Run, policy.SecretsFolder, filepath.Join(s.realHome, filepath.Dir(layout.Homes))}
 	if s.user.UID == 0 { // with a cgroup's folder it could start a process outside the task, however that is mounted
 		hostKeys, _ := filepath.Glob("/etc/ssh/ssh_host_*_key")
 		paths = slices.Concat(paths, hostKeys, []string{"/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"})

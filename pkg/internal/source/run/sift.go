@@ -16,8 +16,10 @@ import (
 
 // isSecretPlace reports whether a path leads into one of those where programs keep credentials.
 func (p *Plan) isSecretPlace(path string) bool {
-	real := locate("/", path)
-	return slices.ContainsFunc(p.secretPlaces, func(place string) bool { return nofollow.Within(real, place) && !slices.Contains(p.agentPlaces, place) })
+	resolved := locate("/", path)
+	return slices.ContainsFunc(p.secretPlaces, func(place string) bool {
+		return nofollow.Within(resolved, place) && !slices.Contains(p.agentPlaces, place)
+	})
 }
 
 // coverPlaces hides the user's own where a variable or a link has put it among the system's folders, or in the workspace.
@@ -29,8 +31,8 @@ func (p *Plan) coverPlaces() {
 			places = append(places, filepath.SplitList(p.Getenv(variable))...)
 		}
 		for _, place := range places {
-			if real := locate("/", place); filepath.IsAbs(place) && real != "" && !isSystems(real) && !slices.Contains(p.secretPlaces, real) {
-				p.secretPlaces = append(p.secretPlaces, real)
+			if resolved := locate("/", place); filepath.IsAbs(place) && resolved != "" && !isSystems(resolved) && !slices.Contains(p.secretPlaces, resolved) {
+				p.secretPlaces = append(p.secretPlaces, resolved)
 			}
 		}
 	}
@@ -50,9 +52,9 @@ func (p *Plan) coverPlaces() {
 	for _, folder := range []string{s.realHome, p.onHost("$XDG_CONFIG_HOME"), p.onHost("$XDG_DATA_HOME")} {
 		for _, link := range linksIn(folder) {
 			// What is left out of a shared home stays so where it is a link into a repository of dotfiles.
-			real := locate("/", link)
-			if paths = append(paths, link); s.sharesHome && strings.Contains(link, "/.") && s.given.At(real).Path != real && (len(s.workspace) == 0 || !nofollow.Within(real, s.workspace[0])) {
-				s.covers = append(s.covers, s.cover(real)...)
+			resolved := locate("/", link)
+			if paths = append(paths, link); s.sharesHome && strings.Contains(link, "/.") && s.given.At(resolved).Path != resolved && (len(s.workspace) == 0 || !nofollow.Within(resolved, s.workspace[0])) {
+				s.covers = append(s.covers, s.cover(resolved)...)
 			}
 		}
 	}
@@ -66,8 +68,8 @@ func (p *Plan) coverPlaces() {
 
 // coverSecretPlaces is called again once more is shown.
 func (p *Plan) coverSecretPlaces() {
-	for _, real := range p.secretPlaces {
-		p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(real)...)
+	for _, resolved := range p.secretPlaces {
+		p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(resolved)...)
 	}
 }
 
@@ -90,8 +92,8 @@ func linksIn(folder string) (links []string) {
 
 // coverIn hides a path if it is on one of some mounts, and the caller has not shared it.
 func (p *Plan) coverIn(on mounts.List, path string) {
-	if real := locate("/", path); path != "" && on.Shows(real) && !p.sandbox.given.Shows(real) {
-		p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(real)...)
+	if resolved := locate("/", path); path != "" && on.Shows(resolved) && !p.sandbox.given.Shows(resolved) {
+		p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(resolved)...)
 	}
 }
 
@@ -110,7 +112,7 @@ func (p *Plan) sift(ctx context.Context) error {
 		}
 		files, isLoose := []string{top}, slices.Contains(p.loose, top)
 		// A toolchain is large, and its settings are near its top.
-		isToolchain := !slices.Contains(p.unsifted[p.siftsDeeply:], top) || strings.HasSuffix(top, "/node_modules") || exists(top+"/bin/java")
+		isToolchain := !slices.Contains(p.skills, top) || strings.HasSuffix(top, "/node_modules") || exists(top+"/bin") && p.isPrefix(top)
 		f.Walk(ctx, maxSifted, func(e *nofollow.Entry) bool {
 			if e.Name == ".git" && e.IsFolder {
 				p.sandbox.covers = append(p.sandbox.covers, p.sandbox.cover(e.Path)...)
@@ -125,6 +127,9 @@ func (p *Plan) sift(ctx context.Context) error {
 				return err
 			}
 		}
+	}
+	if len(p.masked) > 0 {
+		p.noteOnce("the task has copies without the secrets of %s (--ro shares a file as it is)", some(p.masked))
 	}
 	return nil
 }

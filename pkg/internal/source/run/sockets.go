@@ -32,8 +32,8 @@ func isSocket(path string) bool {
 
 // showSocket takes one that the policy lists.
 func (s *sandbox) showSocket(path string) {
-	if real, links, err := s.route(path); err == nil && filepath.IsAbs(path) && isSocket(real) && s.checkShareable(real) == nil {
-		s.shown, s.given = append(s.shown, links...), append(s.given, hosts(mounts.ReadOnly, real))
+	if resolved, links, err := s.route(path); err == nil && filepath.IsAbs(path) && isSocket(resolved) && s.checkShareable(resolved) == nil {
+		s.shown, s.given = append(s.shown, links...), append(s.given, hosts(mounts.ReadOnly, resolved))
 	}
 }
 
@@ -55,8 +55,8 @@ func (p *Plan) closeSockets() error {
 		if seen[path] = true; strings.HasPrefix(path, "@/tmp/") && !slices.Contains(allowed, path) {
 			buses = append(buses, path)
 		}
-		if real := locate("/", path); path[0] == '/' && isSocket(real) && s.given.At(real).Path != real {
-			s.vetoes = append(s.vetoes, s.cover(real)...)
+		if resolved := locate("/", path); path[0] == '/' && isSocket(resolved) && s.given.At(resolved).Path != resolved {
+			s.vetoes = append(s.vetoes, s.cover(resolved)...)
 		}
 	}
 	p.launch.OwnSockets = inside.CanScopeSockets() && !slices.ContainsFunc(allowed, func(socket string) bool { return socket[0] == '@' })

@@ -56,8 +56,8 @@ func (p usersTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(system.PEM())
 	for _, file := range trust.Named(p.hostEnv) {
-		if real, _, err := p.route(file); err == nil && !p.isWritable(real) {
-			roots.AppendCertsFromPEM(host.Roots(real).PEM())
+		if resolved, _, err := p.route(file); err == nil && !p.isWritable(resolved) {
+			roots.AppendCertsFromPEM(host.Roots(resolved).PEM())
 		}
 	}
 	either := func(name string) string { return cmp.Or(p.Getenv(name), p.Getenv(strings.ToUpper(name))) }

@@ -45,14 +45,14 @@ func (p *Plan) listUser() error {
 
 // copyResolvers is for a resolv.conf that is a link into /run or the like. A mount of that file would go stale when it is replaced.
 func (p *Plan) copyResolvers() error {
-	real, links, err := p.sandbox.route(resolvconf.Path)
+	resolved, links, err := p.sandbox.route(resolvconf.Path)
 	if err != nil || len(links) == 0 {
 		return nil //nolint:nilerr // there may be none
 	}
 	// The link may come to lead elsewhere within /etc, and this is the first place outside that.
-	place := real
+	place := resolved
 	for _, link := range links[1:] {
-		if filepath.Base(link.Path) == filepath.Base(real) && !p.sandbox.all().Shows(link.Path) {
+		if filepath.Base(link.Path) == filepath.Base(resolved) && !p.sandbox.all().Shows(link.Path) {
 			place = link.Path
 			break
 		}
@@ -94,10 +94,10 @@ func (p *Plan) followResolvers(ctx context.Context) {
 // ownSSHConfig is for a user namespace, in which root's files are nobody's. ssh refuses to include those.
 func (p *Plan) ownSSHConfig(file string, depth int) (err error) {
 	const maxDepth = 8
-	real := locate("/", file)
-	content := string(p.read(real, maxSiftedSize))
+	resolved := locate("/", file)
+	content := string(p.read(resolved, maxSiftedSize))
 	if depth > 0 && content != "" {
-		err = p.coverWith(real, content, 0o644)
+		err = p.coverWith(resolved, content, 0o644)
 	}
 	for line := range strings.Lines(content) {
 		words := strings.Fields(strings.Replace(line, "=", " ", 1))

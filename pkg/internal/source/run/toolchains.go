@@ -15,60 +15,60 @@ import (
 // show shares something of the host's read-only, under the path given and at its real one, which it returns. That is "" if it is not shared.
 func (p *Plan) show(path string) string {
 	s := p.sandbox
-	real, links, err := s.route(path)
-	if err != nil || s.checkShareable(real) != nil || nofollow.Within(real, "/dev") {
+	resolved, links, err := s.route(path)
+	if err != nil || s.checkShareable(resolved) != nil || nofollow.Within(resolved, "/dev") {
 		return ""
 	}
-	all, m := s.all(), hosts(mounts.ReadOnly, real)
-	if !all.Shows(real) && !p.isMerged(real) {
-		if info, err := os.Lstat(real); err != nil || p.isBroad(real) || !info.IsDir() && !info.Mode().IsRegular() {
+	all, m := s.all(), hosts(mounts.ReadOnly, resolved)
+	if !all.Shows(resolved) && !p.isMerged(resolved) {
+		if info, err := os.Lstat(resolved); err != nil || p.isBroad(resolved) || !info.IsDir() && !info.Mode().IsRegular() {
 			return ""
 		}
-		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, real)
+		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, resolved)
 	}
 	for _, link := range links {
 		if !all.Shows(link.Path) && !p.isMerged(link.Path) {
 			s.shown = append(s.shown, link)
 		}
 	}
-	return real
+	return resolved
 }
 
 // showAt also has it at the place where a tool looks inside the sandbox.
 func (p *Plan) showAt(path, inside string) {
 	s := p.sandbox
-	real := p.show(path)
-	if real == "" {
+	resolved := p.show(path)
+	if resolved == "" {
 		return
 	}
-	if inside != path && inside != real && !s.all().Shows(inside) && inside != strings.Replace(path, p.user.Home, s.homeAt, 1) {
-		m := hosts(mounts.ReadOnly, real)
+	if inside != path && inside != resolved && !s.all().Shows(inside) && inside != strings.Replace(path, p.user.Home, s.homeAt, 1) {
+		m := hosts(mounts.ReadOnly, resolved)
 		m.Path = inside
-		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, real)
+		s.covers, p.unsifted = append(s.covers, m), append(p.unsifted, resolved)
 	}
 	// Skills and the like are often links into a repository of dotfiles.
-	if entries, _ := os.ReadDir(real); !s.isTasks(real) && !s.shown.Shows(real) {
+	if entries, _ := os.ReadDir(resolved); !s.isTasks(resolved) && !s.shown.Shows(resolved) {
 		for _, entry := range entries {
-			if link := filepath.Join(real, entry.Name()); entry.Type() == os.ModeSymlink && !p.isSecretPlace(link) && !p.isWritten(link) {
+			if link := filepath.Join(resolved, entry.Name()); entry.Type() == os.ModeSymlink && !p.isSecretPlace(link) && !p.isWritten(link) {
 				p.show(link)
 			}
 		}
 	}
 }
 
-func (p *Plan) isMerged(real string) bool {
-	return slices.ContainsFunc(p.merged, func(folder string) bool { return nofollow.Within(real, folder) })
+func (p *Plan) isMerged(resolved string) bool {
+	return slices.ContainsFunc(p.merged, func(folder string) bool { return nofollow.Within(resolved, folder) })
 }
 
 // merge gives a folder of the private home the host's entries, by links, so that the task can install beside them.
 func (p *Plan) merge(path, inside string, programsOnly bool) error {
 	s := p.sandbox
-	real, _, err := s.route(path)
+	resolved, _, err := s.route(path)
 	folder, isPrivate := s.inHome(s.all(), inside)
-	if err != nil || !isPrivate || p.isBroad(real) {
+	if err != nil || !isPrivate || p.isBroad(resolved) {
 		return nil //nolint:nilerr // there is nothing to show
 	}
-	entries, _ := os.ReadDir(real) // likewise
+	entries, _ := os.ReadDir(resolved) // likewise
 	var names []string
 	for _, entry := range entries {
 		if !programsOnly || !entry.IsDir() {
@@ -78,9 +78,9 @@ func (p *Plan) merge(path, inside string, programsOnly bool) error {
 	// Beside the folder, a link in it that begins with .. still leads where it did.
 	beside := filepath.Join(filepath.Dir(inside), ".host-"+filepath.Base(inside))
 	if len(names) > 0 {
-		s.covers = append(s.covers, mounts.Mount{Kind: mounts.ReadOnly, Path: beside, Source: real})
+		s.covers = append(s.covers, mounts.Mount{Kind: mounts.ReadOnly, Path: beside, Source: resolved})
 	}
-	if p.merged = append(p.merged, inside); real != inside {
+	if p.merged = append(p.merged, inside); resolved != inside {
 		p.show(path)
 	}
 	return s.home.Merge(folder, beside, names)
@@ -98,12 +98,12 @@ func isProgram(info os.FileInfo) bool {
 
 // showProgram shows a file that is run, with what it is likely to need beside it.
 func (p *Plan) showProgram(path string) {
-	real, _, err := p.sandbox.route(path)
-	if info, absent := os.Stat(real); err != nil || absent != nil || !isProgram(info) || p.isSecretPlace(real) {
+	resolved, _, err := p.sandbox.route(path)
+	if info, absent := os.Stat(resolved); err != nil || absent != nil || !isProgram(info) || p.isSecretPlace(resolved) {
 		return
 	}
-	if folder := filepath.Dir(real); !p.sandbox.all().Shows(real) && !p.isMerged(real) {
-		if before, _, found := strings.Cut(real, "/node_modules/"); found {
+	if folder := filepath.Dir(resolved); !p.sandbox.all().Shows(resolved) && !p.isMerged(resolved) {
+		if before, _, found := strings.Cut(resolved, "/node_modules/"); found {
 			p.show(before + "/node_modules")
 		} else if filepath.Base(folder) == "bin" && p.isPrefix(filepath.Dir(folder)) {
 			p.showFolder(folder)
@@ -114,29 +114,29 @@ func (p *Plan) showProgram(path string) {
 
 // showFolder takes one that holds programs.
 func (p *Plan) showFolder(path string) {
-	real, _, err := p.sandbox.route(path)
-	if err != nil || p.sandbox.isTasks(real) || p.isSecretPlace(real) {
+	resolved, _, err := p.sandbox.route(path)
+	if err != nil || p.sandbox.isTasks(resolved) || p.isSecretPlace(resolved) {
 		return
-	} else if p.searched[real] { // under another name
+	} else if p.searched[resolved] { // under another name
 		p.show(path)
 		return
 	}
-	p.searched[real] = true
-	isSystems, prefix := p.sandbox.shown.Shows(real) && !nofollow.Within(real, p.sandbox.realHome), filepath.Dir(real)
-	isToolchain := strings.HasSuffix(real, "bin") && p.isPrefix(prefix)
+	p.searched[resolved] = true
+	isSystems, prefix := p.sandbox.shown.Shows(resolved) && !nofollow.Within(resolved, p.sandbox.realHome), filepath.Dir(resolved)
+	isToolchain := strings.HasSuffix(resolved, "bin") && p.isPrefix(prefix)
 	if isToolchain {
 		p.show(prefix)
-	} else if !isSystems && filepath.Base(real) != "shims" { // which a program has written
-		p.loose = append(p.loose, real)
+	} else if !isSystems && filepath.Base(resolved) != "shims" { // which a program has written
+		p.loose = append(p.loose, resolved)
 	}
-	if p.show(path); isSystems && real != "/usr/local/bin" {
+	if p.show(path); isSystems && resolved != "/usr/local/bin" {
 		return
 	}
-	entries, _ := os.ReadDir(real) // then it has none
+	entries, _ := os.ReadDir(resolved) // then it has none
 	for _, entry := range entries {
 		// In a toolchain, only a virtual environment's interpreter leads elsewhere.
 		if entry.Type() == os.ModeSymlink && (!isToolchain || isSystems || strings.HasPrefix(entry.Name(), "python")) {
-			link := filepath.Join(real, entry.Name())
+			link := filepath.Join(resolved, entry.Name())
 			if target, _ := os.Readlink(link); strings.Contains(target, "/") { // or else it stays in the folder
 				p.showProgram(link)
 			}
@@ -144,13 +144,17 @@ func (p *Plan) showFolder(path string) {
 	}
 }
 
-// showTools shows what the profiles list, and the toolchains that PATH and the command lead to.
-func (p *Plan) showTools() (err error) {
+func (p *Plan) mergeInstalls() (err error) {
 	for _, path := range slices.Concat(p.needs.Path, p.needs.Installs) {
 		for _, pair := range p.pairs(path) {
 			err = errors.Join(err, p.merge(pair[0], pair[1], slices.Contains(p.needs.Path, path)))
 		}
 	}
+	return err
+}
+
+// showTools shows what the profiles list, and the toolchains that PATH and the command lead to.
+func (p *Plan) showTools() {
 	var agents []string
 	if p.agent != nil {
 		agents = p.agent.Show
@@ -166,9 +170,9 @@ func (p *Plan) showTools() (err error) {
 	} else {
 		p.showProgram(cmp.Or(p.lookPath(command), "/"))
 	}
-	p.siftsDeeply = len(p.unsifted)
+	tools := len(p.unsifted)
 	p.showAll(agents)
-	return err
+	p.skills = append(p.skills, p.unsifted[tools:]...)
 }
 
 func (p *Plan) showAll(paths []string) {
@@ -186,15 +190,15 @@ func (p *Plan) showScript(word string) {
 			word = filepath.Join(p.user.Home, rest)
 		}
 	}
-	real, _, err := p.sandbox.route(word)
-	if !filepath.IsAbs(word) || err != nil || p.sandbox.all().Shows(real) && real == word {
+	resolved, _, err := p.sandbox.route(word)
+	if !filepath.IsAbs(word) || err != nil || p.sandbox.all().Shows(resolved) && resolved == word {
 		return
 	}
-	if p.showProgram(word); !p.sandbox.all().Shows(real) || !slices.Contains(p.unsifted, real) {
+	if p.showProgram(word); !p.sandbox.all().Shows(resolved) || !slices.Contains(p.unsifted, resolved) {
 		return
 	}
 	const levels = 3
-	for i, dir := 0, filepath.Dir(real); i < levels && !p.isBroad(dir); i, dir = i+1, filepath.Dir(dir) {
+	for i, dir := 0, filepath.Dir(resolved); i < levels && !p.isBroad(dir); i, dir = i+1, filepath.Dir(dir) {
 		if exists(dir+"/package.json") || exists(dir+"/pyproject.toml") {
 			p.show(dir)
 			return

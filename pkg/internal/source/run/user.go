@@ -115,13 +115,13 @@ var callersVariables = sync.OnceValue(func() []string {
 	return gateway.Environ(given, before)
 })
 
-// variables returns those that the user has on the host.
-func (id identity) variables() []string {
+// variables returns some as the user has them on the host.
+func (id identity) variables(given []string) []string {
 	own := map[string]string{"HOME": id.Home}
 	if id.Name != "" {
 		own["USER"], own["LOGNAME"] = id.Name, id.Name
 	}
-	return slices.DeleteFunc(gateway.Environ(own, callersVariables()), func(pair string) bool { return strings.HasPrefix(pair, "SUDO_") })
+	return slices.DeleteFunc(gateway.Environ(own, given), func(pair string) bool { return strings.HasPrefix(pair, "SUDO_") })
 }
 
 var systemFolders = []string{"/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin"}

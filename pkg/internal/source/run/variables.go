@@ -93,12 +93,12 @@ func (p *Plan) setGit(settings ...[2]string) {
 func (p *Plan) setGiven() {
 	variables := map[string]string{}
 	for _, pair := range p.givenEnv() {
-		name, value, hasValue := strings.Cut(pair, "=")
-		if hasValue {
+		switch name, value, hasValue := strings.Cut(pair, "="); {
+		case hasValue:
 			variables[name] = value
-		} else if slices.ContainsFunc(p.hostEnv, func(own string) bool { return strings.HasPrefix(own, name+"=") }) {
+		case slices.ContainsFunc(p.hostEnv, func(own string) bool { return strings.HasPrefix(own, name+"=") }):
 			variables[name] = p.Getenv(name)
-		} else if p.loginEnv[name] == "" && slices.Contains(p.opts.Env, name) {
+		case p.loginEnv[name] == "" && slices.Contains(p.opts.Env, name):
 			p.notef("--env %s passes nothing on, since you have no such variable", name)
 		}
 	}
@@ -106,4 +106,17 @@ func (p *Plan) setGiven() {
 		variables["SEAMWALL_PATH"] = path
 	}
 	p.env = gateway.Environ(variables, p.env)
+}
+
+// finishVariables adds what is given and lent, and takes out any that has a secret which is lent.
+func (p *Plan) finishVariables() {
+	if p.opts.SSHAgent != "" {
+		p.loginEnv["SSH_AUTH_SOCK"] = p.opts.SSHAgent
+	}
+	p.setGiven()
+	p.setGit(p.gitSettings...)
+	p.env = slices.DeleteFunc(gateway.Environ(p.loginEnv, p.env), func(pair string) bool {
+		_, value, _ := strings.Cut(pair, "=")
+		return p.hasSecret([]byte(value))
+	})
 }

@@ -11,10 +11,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-)
 
-// Folder is Seamwall's own, below the user's real home. It goes by no variable, since sudo would drop that.
-const Folder = ".local/state/seamwall"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+)
 
 // Each home has a folder, with these in it. A task sees only the first.
 const (
@@ -23,7 +22,7 @@ const (
 	toldName    = "told"
 )
 
-func storeOf(realHome string) string { return filepath.Join(realHome, Folder, "homes") }
+func storeOf(realHome string) string { return filepath.Join(realHome, layout.Homes) }
 
 // A Home is one that is in use.
 type Home struct {

@@ -12,7 +12,7 @@ import (
 type Host struct {
 	Getenv func(name string) string
 	// Read takes a path as a profile has it. It returns the real one and the text, or nothing for a file that a task may have written.
-	Read func(path string) (real, text string)
+	Read func(path string) (resolved, text string)
 	// Run runs a program as the user, and returns its output.
 	Run func(command ...string) (string, error)
 }

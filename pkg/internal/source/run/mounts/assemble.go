@@ -27,7 +27,7 @@ func (l List) Assemble(folder string, spareProc bool) error {
 	trees := make([]int, len(l))
 	for i, m := range l { // first, so that none holds a copy of the root
 		var err error
-		if trees[i], err = m.detached(); err != nil {
+		if trees[i], err = m.detached(filepath.Dir(folder)); err != nil {
 			return fmt.Errorf("share %s: %w", m.Path, err)
 		} else if m.Kind != Link {
 			defer unix.Close(trees[i])
@@ -53,7 +53,8 @@ func (l List) Assemble(folder string, spareProc bool) error {
 	return errors.Join(err, unix.MountSetattr(root.FD, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 }
 
-func (m Mount) detached() (tree int, err error) {
+// detached takes the folder of the run's own files, which may be programs though /run is mounted for none.
+func (m Mount) detached(own string) (tree int, err error) {
 	flags := uint64(unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV)
 	switch m.Kind {
 	case Link:
@@ -83,7 +84,11 @@ func (m Mount) detached() (tree int, err error) {
 	if tree, err = unix.OpenTree(source.FD, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH); err != nil {
 		return -1, err
 	}
-	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: flags, Propagation: unix.MS_SLAVE})
+	attributes := unix.MountAttr{Attr_set: flags, Propagation: unix.MS_SLAVE}
+	if nofollow.Within(m.Source, own) {
+		attributes.Attr_clr = unix.MOUNT_ATTR_NOEXEC
+	}
+	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes)
 }
 
 func open(f *nofollow.File, err error) (*nofollow.File, error) {

@@ -78,9 +78,10 @@ func Parse(format, content string) (*Object, error) {
 	case strings.TrimSpace(content) == "":
 		return newObject(), nil
 	case strings.ContainsFunc(content, func(c rune) bool { // the parsers recurse
-		if c == '[' || c == '{' {
+		switch c {
+		case '[', '{':
 			depth++
-		} else if c == ']' || c == '}' {
+		case ']', '}':
 			depth = max(depth-1, 0)
 		}
 		return depth > maxDepth
