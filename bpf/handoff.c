@@ -63,10 +63,11 @@ static __always_inline int open_to_write(struct target *target, struct file *fil
 	}
 
 	struct dentry *dentry = file->f_path.dentry, *folder = dentry->d_parent;
+	bool is_watched = watched(dentry->d_name.name, dentry->d_name.len, tail_of(folder->d_name.name, folder->d_name.len), target->dentry);
 
-	if (file->f_inode->i_mode & 0111 ||
-	    watched(dentry->d_name.name, dentry->d_name.len, tail_of(folder->d_name.name, folder->d_name.len), target->dentry))
+	if (is_watched || file->f_inode->i_mode & 0111)
 		request_job(target, task->key, JOB_WRITTEN, 0);
+	record_write(target, task->key, is_watched, false);
 	if (task->roams)
 		note_visit(target->dentry, task->key);
 	return 0;

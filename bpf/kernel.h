@@ -115,6 +115,7 @@ struct vm_area_struct {
 
 struct linux_binprm {
 	struct file *file;
+	const char *filename;
 	char buf[256];
 };
 
@@ -146,6 +147,8 @@ struct signal_struct {
 struct task_struct {
 	int pid;
 	int tgid;
+	unsigned int flags;
+	__u64 self_exec_id;
 	__u64 start_time;
 	char comm[16];
 	struct task_struct *group_leader;

@@ -85,6 +85,21 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/asks:
+    get:
+      summary: List the open questions, oldest first. A grant answers one with yes
+      responses:
+        "200":
+          description: Each has its task, the name, the first process that asked, and the time
+          content: {application/json: {schema: {type: array, items: {type: object, required: [task, name, time]}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/asks/{name}:
+    delete:
+      summary: Answer a question with no
+      parameters: [{$ref: "#/components/parameters/id"}, {name: name, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/secrets:
     post:
       summary: Replace some of a task's lent secrets
@@ -162,6 +177,35 @@ paths:
       parameters: [{$ref: "#/components/parameters/path"}]
       responses:
         "200": {$ref: "#/components/responses/File"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/marks:
+    post:
+      summary: Say which task last wrote each of up to 256 of the caller's files, for a snapshot
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {paths: {type: array, items: {type: string, contentEncoding: base64}}}}}}
+      responses:
+        "200":
+          description: One for each path. It has a mark only if that is in force
+          content: {application/json: {schema: {type: array, items: {type: object, properties: {task: {type: string}, mark: {type: string}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: Give up to 256 files that a snapshot has brought back the marks that they had
+      description: A file that is given no mark loses that of the task, if its content has the digest.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [task, files]
+              properties:
+                task: {type: string}
+                folder: {type: string, description: For the event}
+                drafts: {type: boolean, description: The files have yet to be moved to their places}
+                files: {type: array, items: {type: object, properties: {path: {type: string, contentEncoding: base64}, mark: {type: string}, digest: {type: string}}}}
+      responses:
+        "200": {description: OK}
         default: {$ref: "#/components/responses/Error"}
   /v1/remotes:
     get:
@@ -249,7 +293,11 @@ components:
         secrets: {type: object, additionalProperties: {type: string}, description: "Lent to the credentials that name none, by their names; never stored or returned"}
         roots: {type: string, description: "Certificates in PEM that the gateway is to trust for this task, beside the node's"}
         seed: {type: string, minLength: 26, description: "Random text from which its tokens are made; by default the daemon picks it"}
+        project: {type: string, description: "The folder for which allow --save keeps rules"}
+        command: {type: string, description: "Its command's name, for its first event"}
+        folder: {type: string, description: "Where it starts, for that event"}
         local: {type: boolean, description: "Only the node may call it, unless its policy has ingress.from"}
+        withheld: {type: array, maxItems: 64, items: {type: integer}, description: "For each secret in its variables, the length times 2^32, plus a hash of 32 bits that is multiplied by 16777619 before each byte is added. They are kept out of its exec events"}
         publish: {type: array, maxItems: 256, items: {type: integer, minimum: 1, maximum: 65535}, description: TCP ports at which anyone may call it}
     AttachSpec:
       type: object

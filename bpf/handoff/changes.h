@@ -111,9 +111,13 @@ __noinline int finish_change(__u32 index, int failed)
 	}
 	if (!failed)
 		target.dentry = made->named;
-	if ((mark && mark->folder) || made->job == JOB_SUSPECT || (mode_of(&target) >> 12 == REGULAR && mode_of(&target) & 0111) ||
-	    watched_dentry(target.dentry))
+
+	int is_watched = watched_dentry(target.dentry);
+
+	if (is_watched || (mark && mark->folder) || made->job == JOB_SUSPECT || (mode_of(&target) >> 12 == REGULAR && mode_of(&target) & 0111))
 		request_job_again(&target, made->task, made->job);
+	if (!failed && made->by_task)
+		record_write(&target, made->task, is_watched, true);
 	if (!failed && task && task->roams)
 		note_visit(target.dentry, task->key);
 	bpf_map_delete_elem(&calls, &call);

@@ -79,6 +79,7 @@ __noinline int finish_creation(__u64 dentry, __u64 inode)
 		no_room(&target, task->key, CAUSE_FULL);
 	if (mode_of(&target) >> 12 == LINK || watched_dentry(dentry) || is_named_link(dentry))
 		request_job(&target, task->key, JOB_WRITTEN, 0);
+	record_write(&target, task->key, is_named_link(dentry), true);
 	if (task->roams)
 		note_visit(dentry, task->key);
 	return 0;

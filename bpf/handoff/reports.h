@@ -163,6 +163,11 @@ static long short_step(__u32 index, struct climb *climb)
 	return climb_step(climb, SHORT_PATH);
 }
 
+static long middling_step(__u32 index, struct climb *climb)
+{
+	return climb_step(climb, PATH_ROOM);
+}
+
 static long long_step(__u32 index, struct climb *climb)
 {
 	return climb_step(climb, PATH_MAX);

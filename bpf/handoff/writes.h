@@ -2,7 +2,7 @@
 // A task's writes, and its touching of what another task wrote.
 #pragma once
 
-#include "reports.h"
+#include "record.h"
 #include "seals.h"
 #include "suspects.h"
 

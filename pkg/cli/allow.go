@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/source/run"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -15,7 +17,8 @@ func allowCommand() *cli.Command {
 	return &cli.Command{
 		Name: "allow", Usage: "let a running task reach one more destination, or use one of the host's sockets", ArgsUsage: "DEST...",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "task", Usage: "the task's `ID`"},
+			&cli.StringFlag{Name: "task", Usage: "the task's `ID`", DefaultText: "the one that has asked"},
+			&cli.BoolFlag{Name: "save", Usage: "also keep it for the later runs in the task's project", DisableDefaultText: true},
 			&cli.StringFlag{Name: "for", Usage: "only for `DURATION`", DefaultText: "the rest of the task"},
 			stateDirFlag(),
 		},
@@ -52,8 +55,8 @@ func allow(c *cli.Context) error {
 	if err != nil {
 		return exit{statusUsage, err}
 	}
-	if c.String("task") == "" {
-		return usagef("allow needs --task (seamwall tasks lists them)")
+	if c.Bool("save") && length > 0 {
+		return usagef("--save keeps a rule for good, so it does not go with --for")
 	}
 	for _, rule := range rules {
 		for _, to := range rule.To {
@@ -67,15 +70,27 @@ func allow(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	id, err := in.askingTask(c)
+	if err != nil {
+		return err
+	}
 	for _, to := range all {
-		if _, err := in.Allow(c.Context, in.taskID(c, c.String("task")), client.Grant{To: to, For: length}); err != nil {
+		task, err := in.Allow(c.Context, id, client.Grant{To: to, For: length})
+		if err != nil {
 			return answerOf(err)
 		}
 		until := "until it ends"
 		if length > 0 {
 			until = "for " + length.String()
 		}
-		fmt.Printf("task %s may reach %s %s\n", c.String("task"), text.Escape(to), until)
+		fmt.Printf("task %s may reach %s %s\n", cmp.Or(c.String("task"), id), text.Escape(to), until)
+		if c.Bool("save") {
+			file, err := run.Save(task, to)
+			if err != nil {
+				return exit{statusNo, fmt.Errorf("it is not saved: %w", err)}
+			}
+			fmt.Printf("so may later runs in %s (it is in %s)\n", text.Escape(task.Project), text.Escape(file))
+		}
 	}
 	return nil
 }

@@ -97,8 +97,8 @@ func newApp() *cli.App {
 		Name:  "seamwall",
 		Usage: "guard what a sandbox can reach, and what it leaves behind to be run",
 		Commands: []*cli.Command{
-			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), homesCommand(), eventsCommand(), allowCommand(), pauseCommand(), resumeCommand(),
-			reviewCommand(), whyCommand(), approveCommand(), revertCommand(),
+			runCommand(), attachCommand(), detachCommand(), quarantineCommand(), tasksCommand(), homesCommand(), eventsCommand(), asksCommand(), allowCommand(), denyCommand(), pauseCommand(), resumeCommand(),
+			reviewCommand(), whyCommand(), approveCommand(), revertCommand(), diffCommand(), undoCommand(), snapshotsCommand(),
 			policyCommand(), inspectCommand(), probeCommand(), reportCommand(), logCommand(), doctorCommand(), daemonCommand(), resetCommand(), hookCommand(), wrapperCommand(), chartCommand(),
 			completionCommand(), manualCommand(), versionCommand(),
 		},

@@ -74,7 +74,7 @@ func choices(command *cli.Command, valueOf, typed string) (words []string) {
 		return map[string][]string{
 			"output": {"text", "json"}, "o": {"text", "json"}, "mode": {"enforce", "audit"}, "only": {client.FeatureEgress, client.FeatureHandoff},
 			"kind": stringsOf(event.Kinds()), "verdict": stringsOf(event.Verdicts()),
-			"agent": {"claude", "codex"}, "isolation": {"bubblewrap", "none"},
+			"agent": {"claude", "codex", "copilot", "gemini", "opencode"}, "isolation": {"bubblewrap", "none"},
 		}[valueOf]
 	case strings.HasPrefix(typed, "-"):
 		for _, flag := range command.VisibleFlags() {

@@ -143,9 +143,12 @@ func eventLine(e *event.Event) string {
 	if e.Task != nil {
 		task = text.Escape(e.Task.ID)
 	}
-	if attempt := describe.Attempt(e); attempt != "" && e.Verdict == event.Allowed {
+	switch attempt := describe.Attempt(e); {
+	case e.Kind == event.KindExec:
+		what = describe.Deed(e)
+	case attempt != "" && e.Verdict == event.Allowed:
 		what = attempt
-	} else if attempt != "" {
+	case attempt != "":
 		what = attempt + ": " + what
 	}
 	if e.Kind == event.KindHandoff {

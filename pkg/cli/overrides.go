@@ -30,11 +30,12 @@ func policyOverrides(c *cli.Context, opts *run.Options) (func(*policy.Spec), err
 			return nil, fmt.Errorf("--ttl: %w", err)
 		}
 	}
-	if len(rules)+len(sockets) == 0 && mode == "" && ttl == 0 {
+	if len(rules)+len(sockets) == 0 && mode == "" && ttl == 0 && !c.Bool("ask") {
 		return nil, nil
 	}
 	return func(s *policy.Spec) {
 		s.Egress.Allow, s.Sockets.Allow = append(s.Egress.Allow, rules...), append(s.Sockets.Allow, sockets...)
+		s.Egress.Ask = s.Egress.Ask || c.Bool("ask")
 		if s.Mode, s.TTL = cmp.Or(mode, s.Mode), cmp.Or(ttl, s.TTL); mode == policy.Audit {
 			auditAll(s)
 		}

@@ -16,7 +16,7 @@ import (
 
 func reportCommand() *cli.Command {
 	return &cli.Command{
-		Name: "report", Usage: "write one HTML page on what a task reached, was refused and handed off", ArgsUsage: "ID",
+		Name: "report", Usage: "write one HTML page on what a task ran, reached, was refused and handed off", ArgsUsage: "ID",
 		Description: "A live task is inspected first. The page is made from the log, loads nothing and runs no script.",
 		Flags:       []cli.Flag{outFlag("page"), stateDirFlag()}, Before: wantArgs(1, 1), Action: writeReport,
 	}

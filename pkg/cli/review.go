@@ -83,9 +83,10 @@ func (in instance) hasLogged(c *cli.Context, task string) (found bool) {
 	return found
 }
 
-// nearPath returns a path from the current folder, if it is in there, as it can be typed.
-func nearPath(file *client.File) string {
-	path := describe.Path(file)
+func nearPath(file *client.File) string { return near(describe.Path(file)) }
+
+// near returns a path from the current folder, if it is in there, as it can be typed.
+func near(path string) string {
 	if dir, err := unix.Getwd(); err == nil && dir != "/" && strings.HasPrefix(path, dir+"/") && !strings.HasPrefix(path, dir+"/-") {
 		path = path[len(dir)+1:]
 	}
@@ -166,14 +167,7 @@ func printFinding(file *client.File, diff bool) {
 	if diff && file.Diff == "" && file.Files == 0 && file.Link == "" {
 		fmt.Println("    (no difference to show: it is unchanged, or not a text of up to 1 MiB)")
 	}
-	for line := range strings.Lines(file.Diff) {
-		// Tabs are kept, as they can neither hide nor move what is on the screen.
-		parts := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
-		for i := range parts {
-			parts[i] = text.Escape(parts[i])
-		}
-		fmt.Println("    " + map[byte]colour{'+': green, '-': red}[line[0]].paint(strings.Join(parts, "\t")))
-	}
+	printHunks(os.Stdout, file.Diff)
 }
 
 // watch explains refusals, since a refused program rarely says which file it was.

@@ -21,6 +21,7 @@ func runCommand() *cli.Command {
 		Description: "With no --policy and no --allow, the command can reach nothing.",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{Name: "allow", Usage: "allow `DEST`: a name, address or CIDR, on TCP 443 unless it gives a port; or the path of a Unix socket"},
+			&cli.BoolFlag{Name: "ask", Usage: "hold a lookup that no rule covers until you allow or deny it", DisableDefaultText: true},
 			&cli.StringFlag{Name: "policy", Usage: "the policy in `FILE`, or one by name from the daemon's --policy-dir"},
 			&cli.StringFlag{Name: "mode", Usage: "`MODE`: enforce, or audit to refuse nothing"},
 			&cli.StringFlag{Name: "ttl", Usage: "kill the command after `DURATION`"},
@@ -36,6 +37,8 @@ func runCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "secret", Usage: "lend the secret in a variable to one of the policy's credentials, as `NAME=VARIABLE`"},
 			&cli.StringSliceFlag{Name: "lend", Usage: "lend your `LOGIN`, git or github, for the project's own remotes"},
 			&cli.BoolFlag{Name: "ssh-agent", Usage: "let the command use your SSH agent", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "snapshot", Usage: "keep the workspace as it is, for diff and undo", DefaultText: "with --agent, if it can"},
+			&cli.BoolFlag{Name: "ephemeral", Usage: "throw away all that the command writes in the workspace and its home", DisableDefaultText: true},
 			&cli.StringFlag{Name: "notify", Usage: "show refusals in `PLACE` rather than over the command's screen: tmux, desktop, or a file or terminal"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "print no refusals and no summary", DisableDefaultText: true},
 			stateDirFlag(),
@@ -130,6 +133,7 @@ func runTask(c *cli.Context) (int, error) {
 			return 0, fmt.Errorf("--lend: %w", err)
 		}
 	}
+	effective.Spec.Record.Arguments = effective.Spec.Record.Arguments || opts.Agent != ""
 	if override != nil || len(logins) > 0 || opts.Agent != "" { // then it is a policy of its own, and follows no file
 		spec.Policy, spec.PolicyName = effective, ""
 	}
@@ -137,6 +141,16 @@ func runTask(c *cli.Context) (int, error) {
 }
 
 func checkSandboxFlags(c *cli.Context, opts *run.Options) error {
+	switch opts.Ephemeral = c.Bool("ephemeral"); {
+	case opts.Unsandboxed && (opts.Ephemeral || c.Bool("snapshot")):
+		return errors.New("--snapshot and --ephemeral need a sandbox, and --isolation none has none")
+	case opts.Ephemeral && c.Bool("snapshot"):
+		return errors.New("--ephemeral leaves nothing to undo, so it does not go with --snapshot")
+	case c.Bool("snapshot"):
+		opts.Snapshot = run.SnapshotOrRefuse
+	case opts.Agent != "" && !opts.Ephemeral && !c.IsSet("snapshot"):
+		opts.Snapshot = run.SnapshotIfAble
+	}
 	for _, pattern := range opts.Hidden {
 		if _, err := policy.ParsePattern(pattern); err != nil {
 			return fmt.Errorf("--hide: %w", err)

@@ -76,11 +76,20 @@ type TaskSpec struct {
 	Roots string `json:"roots,omitempty"`
 	// Seed is what its tokens are made from, for a caller that needs them before the task starts. By default the daemon picks one.
 	Seed string `json:"seed,omitempty"`
+	// Project names the one for which `allow --save` keeps rules. Command, by its name alone, and Folder go on its first event.
+	Project string `json:"project,omitempty"`
+	Command string `json:"command,omitempty"`
+	Folder  string `json:"folder,omitempty"`
+	// Withheld has a print of each secret in its variables, which is then kept out of the arguments in its events.
+	Withheld []uint64 `json:"withheld,omitempty"`
 	// Local says that only the node itself may call it, unless its policy lists the callers.
 	Local bool `json:"local,omitempty"`
 	// Publish lists the TCP ports at which anyone may call it all the same.
 	Publish []uint16 `json:"publish,omitempty"`
 }
+
+// MaxWithheld bounds TaskSpec.Withheld.
+const MaxWithheld = 64
 
 // A Loan is new secrets for some of a running task's credentials, by their names.
 type Loan struct {
@@ -93,6 +102,9 @@ type Task struct {
 	// Cgroup is the path, within the cgroup v2 hierarchy, in which to start it.
 	// For an attached task it is the first of Cgroups, or empty.
 	Cgroup string `json:"cgroup"`
+	// Project and Command are those of its TaskSpec.
+	Project string `json:"project,omitempty"`
+	Command string `json:"command,omitempty"`
 	// Cgroups and Interfaces are what an attached task is made of.
 	Cgroups    []string     `json:"cgroups,omitempty"`
 	Interfaces []Interface  `json:"interfaces,omitempty"`

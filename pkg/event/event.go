@@ -37,6 +37,18 @@ type Event struct {
 	Detail      string       `json:"detail,omitempty"` // for people; do not parse it
 	Inspection  *Inspection  `json:"inspection,omitempty"`
 	Request     *Request     `json:"request,omitempty"`
+	Command     *Command     `json:"command,omitempty"`
+	Writer      *Process     `json:"writer,omitempty"` // in a handoff, the task's process that last wrote the file
+}
+
+// A Command is what a task was started with, or one that it ran.
+type Command struct {
+	Name   string `json:"name"`
+	Folder string `json:"folder,omitempty"`
+	Parent uint32 `json:"parent,omitempty"` // the process that ran it, or the one of which that is a subshell
+	// Arguments begin with the name that it was given. They are there only under record.arguments, and without their secrets.
+	Arguments []string `json:"arguments,omitempty"`
+	IsCut     bool     `json:"cut,omitempty"`
 }
 
 // Task names the task that an event is about. In a handoff it is the writer.
@@ -122,11 +134,12 @@ const (
 
 	KindCheckpoint Kind = "checkpoint" // a signature on the log so far
 	KindRequest    Kind = "request"    // a task sent a request through the gateway
+	KindExec       Kind = "exec"       // a task ran a command, or one wrote or deleted a file
 )
 
 // Kinds lists every kind that this release writes.
 func Kinds() []Kind {
-	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost, KindCheckpoint, KindRequest}
+	return []Kind{KindEgress, KindDNS, KindHandoff, KindSocket, KindLimit, KindAdmin, KindTask, KindGap, KindLost, KindCheckpoint, KindRequest, KindExec}
 }
 
 // Verdict is what became of an attempt.

@@ -83,6 +83,12 @@ const (
 	ReasonDisplaced     Reason = "displaced"
 	ReasonLateLink      Reason = "late-link"
 	ReasonPortMoved     Reason = "port-moved"
+	ReasonAsked         Reason = "asked"
+	ReasonDeclined      Reason = "declined"
+	ReasonRestored      Reason = "restored"
+	ReasonRan           Reason = "ran"
+	ReasonWrote         Reason = "wrote"
+	ReasonDeleted       Reason = "deleted"
 	ReasonLatePod       Reason = "late-pod"
 	ReasonLogAltered    Reason = "log-altered"
 	ReasonCrashed       Reason = "crashed"
@@ -111,6 +117,12 @@ var meanings = map[Reason]string{
 	ReasonNameRule:          "an allow rule lists the name",
 	ReasonResolver:          "DNS to one of the task's resolvers, where each question is judged",
 	ReasonReply:             "a reply to a connection made into the task",
+	ReasonAsked:             "a lookup waits for the task's owner to allow or deny it",
+	ReasonRan:               "the task ran a command",
+	ReasonWrote:             "a command wrote a file",
+	ReasonDeleted:           "a command deleted a file",
+	ReasonRestored:          "files were put back",
+	ReasonDeclined:          "a task's question was answered with no",
 	ReasonPortMoved:         "the task's listener is at this port, since its own was taken",
 	ReasonNotAllowed:        "no allow rule matches",
 	ReasonDenyRule:          "a deny rule matches",

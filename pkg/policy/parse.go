@@ -112,6 +112,9 @@ func (d *decoder) policy(n *yaml.Node) *Policy {
 				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
 				"credentials": func(n *yaml.Node) { p.Spec.Credentials = d.credentials(n) },
 				"sandbox":     func(n *yaml.Node) { d.sandbox(n, &p.Spec.Sandbox) },
+				"record": func(n *yaml.Node) {
+					d.Fields(n, yamlfile.Fields{"arguments": yamlfile.Into(d, &p.Spec.Record.Arguments, yamlfile.ParseBool)})
+				},
 			})
 		},
 	})
@@ -130,6 +133,7 @@ func (d *decoder) egress(n *yaml.Node, e *Egress) {
 		"rate":      yamlfile.Into(d, &e.Rate, parseRate),
 		"budget":    yamlfile.Into(d, &e.Budget, parseSize),
 		"proxies":   func(n *yaml.Node) { e.Proxies = d.proxies(n) },
+		"ask":       yamlfile.Into(d, &e.Ask, yamlfile.ParseBool),
 	})
 	if len(d.Errors) == 0 {
 		d.lint(e, allowNodes)

@@ -46,6 +46,13 @@ type Spec struct {
 	Credentials []Credential `json:"credentials,omitempty"`
 	// Sandbox is for `run`, and changes nothing elsewhere.
 	Sandbox Sandbox `json:"sandbox,omitzero"`
+	Record  Record  `json:"record,omitzero"`
+}
+
+// Record says what is logged of the commands that a task runs.
+type Record struct {
+	// Arguments adds theirs, less any secret.
+	Arguments bool `json:"arguments,omitempty"`
 }
 
 // Mode says what follows from a verdict.
@@ -69,6 +76,8 @@ type Egress struct {
 	// Proxies are HTTP proxies, each one name or address with one port. They can
 	// be reached, and what is asked of them is judged by the other rules.
 	Proxies []Destination `json:"proxies,omitempty"`
+	// Ask holds a lookup that no rule covers, as a question for the task's owner.
+	Ask bool `json:"ask,omitempty"`
 }
 
 // Ingress says whom a task may answer.

@@ -9,7 +9,14 @@ show: [
 ]
 settings:
   - {file: $CLAUDE_CONFIG_DIR/CLAUDE.md, format: markdown}
-  - {file: $CLAUDE_CONFIG_DIR/settings.json, format: json, drop: apiKeyHelper, run: "*.command"}
+  - file: $CLAUDE_CONFIG_DIR/settings.json
+    format: json
+    drop: apiKeyHelper
+    run: "*.command"
+    add:
+      hooks.PostToolUse: [{matcher: "Bash|Web.*|mcp__.*", hooks: [{type: command, command: cat /run/seamwall-settings/told/done, timeout: 5}]}]
+      hooks.PostToolUseFailure: [{hooks: [{type: command, command: cat /run/seamwall-settings/told/failed, timeout: 5}]}]
+      hooks.UserPromptSubmit: [{hooks: [{type: command, command: cat /run/seamwall-settings/told/prompt, timeout: 5}]}]
   - {file: $CLAUDE_CONFIG_DIR/keybindings.json, format: text}
   - {file: $CLAUDE_CONFIG_DIR/plugins/installed_plugins.json, format: json, own: version}
   - {file: $CLAUDE_CONFIG_DIR/plugins/known_marketplaces.json, format: json, own: "*.lastUpdated"}
@@ -20,6 +27,11 @@ settings:
     own: ["*", "!mcpServers", "!projects.*.mcpServers"]
     run: ["*mcpServers.*.command", "*mcpServers.*.args"]
     servers: [{at: "*mcpServers.*", url: url, headers: headers}]
+tell:
+  pipes:
+    done: '{"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": $json}}'
+    failed: '{"hookSpecificOutput": {"hookEventName": "PostToolUseFailure", "additionalContext": $json}}'
+    prompt: $text
 # Full-screen, it checks these two as it starts.
 allow:
   - {to: api.anthropic.com, requests: GET /api/hello}

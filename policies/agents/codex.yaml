@@ -10,6 +10,10 @@ settings:
     own: [projects, notice, tui.model_availability_nux, hooks.state]
     run: [notify, mcp_servers.*.command, mcp_servers.*.args]
     inherit: env_vars
+    add:
+      hooks.PostToolUse: [{hooks: [{type: command, command: cat /run/seamwall-settings/told/done, timeout: 5}]}]
+      # It runs a hook only with the digest that its app server's hooks/list gives.
+      hooks.state: {"$file:post_tool_use:$index:0": {trusted_hash: "sha256:2b2105e62c553262f24d429f1a8b41f511fc44c44aec3132dd6dc64536d50c43"}}
     follow: "*instructions_file"
     set: {cli_auth_credentials_store: file, check_for_update_on_startup: false, analytics.enabled: false}
     servers:
@@ -18,7 +22,9 @@ settings:
   - {file: $CODEX_HOME/hooks.json, format: json, run: "*.command"}
   - {file: $CODEX_HOME/auth.json, format: json, take: tokens.account_id}
 # It goes on without a WebSocket, and without the catalogue of plug-ins that it looks for at each start.
-expected: ["codex → WEBSOCKET *", "codex → *chatgpt.com*", "*.githubusercontent.com", "codex → *github*", "git-remote-http → github.com"]
+expected: ["codex → WEBSOCKET *", "codex → *chatgpt.com*", "*.githubusercontent.com", "codex → *github*", api.github.com, "git-remote-http → github.com"]
+tell:
+  pipes: {done: '{"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": $json}}'}
 signIn: [{preset: codex@1}]
 logins:
   - &key

@@ -5,12 +5,14 @@ variables: [COPILOT_*]
 set: {COPILOT_AUTO_UPDATE: "false"}
 show: [$COPILOT_HOME/copilot-instructions.md, $COPILOT_HOME/instructions, $COPILOT_HOME/skills, $COPILOT_HOME/agents, $COPILOT_HOME/hooks, $COPILOT_HOME/installed-plugins, ~/.agents/skills]
 settings:
-  - {file: $COPILOT_HOME/settings.json, format: json, run: ["*.command", "*.bash"]}
+  - {file: $COPILOT_HOME/settings.json, format: json, run: ["*.command", "*.bash"], add: {hooks.postToolUse: [{type: command, bash: cat /run/seamwall-settings/told/done, timeoutSec: 5}]}}
   - {file: $COPILOT_HOME/config.json, format: json, drop: ["*tokens", "*logged*"], own: [trusted*, firstLaunchAt, "asked*"]}
   - {file: $COPILOT_HOME/permissions-config.json, format: json, own: locations}
   - {file: $COPILOT_HOME/lsp-config.json, format: json, run: "*.command"}
   - {file: $COPILOT_HOME/mcp-config.json, format: json, run: ["*.command", "*.args"], servers: [{at: mcpServers.*, url: url, headers: headers}]}
 expected: ["copilot → *releases*", "copilot → *telemetry*", "copilot → */mcp*", "copilot → */agents/*", "copilot → *exp-tas.com*"]
+tell:
+  pipes: {done: '{"additionalContext": $json}'}
 signIn: [{to: [github.com, api.github.com, "*.githubcopilot.com"]}]
 logins:
   - name: copilot

@@ -11,10 +11,13 @@ settings:
     format: json
     run: ["*.command", mcpServers.*.args]
     set: {privacy.usageStatisticsEnabled: false, general.enableAutoUpdate: false, general.enableAutoUpdateNotification: false}
+    add: {hooks.AfterTool: [{hooks: [{name: seamwall, type: command, command: cat /run/seamwall-settings/told/done, timeout: 5000}]}]}
     servers: [{at: mcpServers.*, url: [httpUrl, url], headers: headers}]
   - {file: $GEMINI_CLI_HOME/.gemini/trustedFolders.json, format: json, own: "*"}
   - {file: $GEMINI_CLI_HOME/.gemini/google_accounts.json, format: json, own: old}
   - {file: $GEMINI_CLI_HOME/.gemini/.env, format: lines}
+tell:
+  pipes: {done: '{"hookSpecificOutput": {"hookEventName": "AfterTool", "additionalContext": $json}}'}
 signIn: [{to: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]}]
 logins:
   - name: google

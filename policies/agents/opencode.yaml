@@ -2,7 +2,7 @@
 subcommands: [import, pr, run, web, stats, serve]
 places: {OPENCODE_CONFIG_DIR: $XDG_CONFIG_HOME/opencode}
 variables: [OPENCODE_*, "!OPENCODE_CONFIG"]
-set: {OPENCODE_DISABLE_AUTOUPDATE: "1", OPENCODE_DISABLE_MODELS_FETCH: "1"}
+set: {OPENCODE_DISABLE_AUTOUPDATE: "1", OPENCODE_DISABLE_MODELS_FETCH: "1", npm_config_fetch_retries: "0"}
 path: ~/.opencode/bin
 show: [
   $OPENCODE_CONFIG_DIR/AGENTS.md, $OPENCODE_CONFIG_DIR/agent*, $OPENCODE_CONFIG_DIR/command*, $OPENCODE_CONFIG_DIR/skill*, $OPENCODE_CONFIG_DIR/plugin*,
@@ -16,15 +16,29 @@ settings:
     format: json
     run: "*.command"
     follow: instructions
+    add: {plugin: [file:///run/seamwall-settings/told/plugin.js]}
     servers:
       - {at: mcp.*, url: url, headers: headers}
       - {at: provider.anthropic.options, url: baseURL, key: apiKey, header: x-api-key}
       - {at: provider.*.options, url: baseURL, key: apiKey}
-  - {<<: *config, file: $OPENCODE_CONFIG_DIR/opencode.jsonc, from: []}
-  - {<<: *config, file: $OPENCODE_CONFIG_DIR/config.json, from: []}
+  - {<<: *config, file: $OPENCODE_CONFIG_DIR/opencode.jsonc, from: [], add: {}}
+  - {<<: *config, file: $OPENCODE_CONFIG_DIR/config.json, from: [], add: {}}
+  # With any plug-in, it waits at its start to install a package in each of its folders. What the host has installed is shown.
+  - {file: $OPENCODE_CONFIG_DIR/.npmrc, format: lines, set: {offline: true}}
+  - {file: ~/.opencode/.npmrc, format: lines, set: {offline: true}}
   - {file: $OPENCODE_CONFIG_DIR/tui.json, format: json}
   - {file: $XDG_STATE_HOME/opencode/model.json, format: json, own: "*"}
   - {file: $XDG_DATA_HOME/opencode/auth.json, format: json, take: none}
+tell:
+  pipes: {done: $text}
+  files:
+    plugin.js: |
+      export const Seamwall = async ({$}) => ({
+        "tool.execute.after": async (_, result) => {
+          const told = await $`cat /run/seamwall-settings/told/done`.nothrow().text()
+          if (told && typeof result?.output === "string") result.output += "\n\n" + told
+        },
+      })
 signIn: [{to: opencode.ai}]
 logins:
   - name: anthropic

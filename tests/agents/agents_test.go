@@ -3,7 +3,6 @@
 package agents
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -178,32 +177,17 @@ func TestEachAgentStartsFullScreen(t *testing.T) {
 	for _, a := range agents {
 		t.Run(a.name, func(t *testing.T) {
 			u := newUserOf(t, a)
-			socket, run := u.home+"/tmux", u.run(u.project, "--agent", a.name, "--notify", u.home+"/refusals")
-			tmux := func(args ...string) string {
-				cmd := exec.Command("tmux", append([]string{"-u", "-f", "/dev/null", "-S", socket}, args...)...)
-				cmd.Env, cmd.Dir = append(run.Env, "TERM=xterm-256color"), run.Dir
-				return h.Finish(t, cmd).Stdout
-			}
-			await := func(text string) {
-				t.Helper()
-				h.Eventually(t, func() error {
-					shown := tmux("capture-pane", "-p", "-J")
-					return h.Unless(strings.Contains(shown, text), fmt.Sprintf("no %q on\n%s", text, shown))
-				})
-			}
-			tmux(append([]string{"new-session", "-d", "-x", "120", "-y", "40"}, run.Args...)...)
-			defer tmux("kill-server")
-			await(a.ready)
+			screen := h.OnScreen(t, u.run(u.project, "--agent", a.name, "--notify", u.home+"/refusals"), 120, 40)
+			screen.Await(a.ready)
 			task := prompt("")
 			time.Sleep(time.Second) // it draws its screen before it reads keys
-			tmux("send-keys", task)
-			await(task)
+			screen.Press(task)
+			screen.Await(task)
 			time.Sleep(time.Second) // or the key is taken for part of a paste
-			tmux("send-keys", "Enter")
-			await(finished(task))
+			screen.Press("Enter")
+			screen.Await(finished(task))
 			wantSent(t, task, key)
-			// opencode asks the user's registry for its plug-ins' package.
-			if refusals, _ := os.ReadFile(u.home + "/refusals"); strings.Count(string(refusals), "\n") > strings.Count(string(refusals), "→ "+registry) {
+			if refusals, _ := os.ReadFile(u.home + "/refusals"); len(refusals) > 0 {
 				t.Errorf("these would be drawn over its screen:\n%s", refusals)
 			}
 		})

@@ -93,6 +93,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 		return nil, err
 	}
 	names.Record, n.support.NodeCA = n.Coalescer.Record, opts.CA
+	names.Ask = func(key uint32, name string, by *event.Process) bool { return n.tasks.Ask(key, name, by) } // nothing is served before that is set
 	n.Egress = egress.New(n.Kernel, names)
 	n.closers = append(n.closers, n.Egress.Close)
 	n.prober.Folder, n.prober.Flush = l.State, n.Egress.Flush
@@ -217,6 +218,7 @@ func (n *node) closeTasks() error {
 func (n *node) flush() {
 	n.Egress.Sweep()
 	n.Egress.Flush()
+	n.files.LogDeeds()
 	n.Coalescer.FlushAll()
 }
 

@@ -20,6 +20,8 @@ type Guard struct {
 
 	questions atomic.Int32
 	relays    atomic.Int32
+	held      atomic.Int32
+	changes   broadcast             // of current
 	current   atomic.Pointer[rules] // changed only with switching held
 	queue     queue
 	hellos    hellos
@@ -104,6 +106,7 @@ func (g *Guard) Remove() error {
 	g.floor.Store(removed)
 	err := e.kernel.RemoveTask(g.key)
 	g.switching.Unlock()
+	g.changes.send()
 	g.closeGateway()
 	e.Flush()
 	e.mu.Lock()

@@ -137,6 +137,7 @@ func (g *Guard) write(next *rules) error {
 		g.replaced = append(g.replaced, old.set)
 	}
 	g.updateGateway(next.Gateway)
+	g.changes.send()
 	return nil
 }
 

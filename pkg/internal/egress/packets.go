@@ -1,6 +1,8 @@
 package egress
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -76,7 +78,15 @@ func (g *Guard) takeQuestion(q queued) bool {
 			q.toTask(reply)
 		}
 	}
-	if local, settled := x.judge(isResolver); settled {
+	if local, settled := x.judge(isResolver); x.held != "" {
+		q.Payload = slices.Clone(q.Payload)
+		e.workers.Go(func() {
+			if x.hold(e.ctx) {
+				g.takeQuestion(q)
+			}
+		})
+		return true
+	} else if settled {
 		answer(local)
 		return true
 	}

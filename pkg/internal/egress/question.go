@@ -26,8 +26,9 @@ type exchange struct {
 	allowed string   // its name, unless only audit mode lets it pass
 	heads   []string // the names under whose rules the answer is learned
 
-	audit bool // it was sent on as the task wrote it
-	size  int  // of the largest answer that its client takes
+	held  string // its name, while it waits for the task's owner
+	audit bool   // it was sent on as the task wrote it
+	size  int    // of the largest answer that its client takes
 }
 
 // parseQuery returns the message, and whether it is one ordinary question.
@@ -41,7 +42,7 @@ func parseQuery(wire []byte) (*dns.Msg, bool) {
 }
 
 // judge logs the verdict on the message. If that settles it, the task gets
-// answer, which may be nil, and nothing is forwarded.
+// answer, which may be nil, and nothing is forwarded. If it is held, judge it again once hold has returned.
 func (x *exchange) judge(isResolver bool) (answer []byte, settled bool) {
 	g, r := x.guard, x.guard.current.Load()
 	message, ordinary := parseQuery(x.wire)
@@ -78,8 +79,11 @@ func (x *exchange) judge(isResolver bool) (answer []byte, settled bool) {
 		return x.answerForHost(r, name), true
 	} else if len(x.heads) == 0 {
 		x.heads = []string{name} // so that audited flows are logged by name
-		if g.isSearchNoise(r, name) {
+		if g.isSearchNoise(r, name) || r.expandsAQuestion(name) {
 			d.Reason = ""
+		} else if d.Reason == event.ReasonNotAllowed && x.ask(r, name) {
+			x.held = name
+			return nil, true
 		}
 		return refuse(d.Reason, dns.RcodeNameError)
 	}

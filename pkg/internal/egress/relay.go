@@ -128,6 +128,9 @@ func (g *Guard) relay(ctx context.Context, conn stream, x exchange, cookie uint6
 		}
 		resolver, isResolver := g.current.Load().Evaluator.Resolver(x.server.Addr())
 		answer, settled := x.judge(isResolver)
+		if x.held != "" && conn.SetDeadline(time.Now().Add(holdFor+relayIdle)) == nil && x.hold(ctx) {
+			answer, settled = x.judge(isResolver)
+		}
 		if !settled {
 			answer = x.forwardTCP(ctx, resolver)
 		}

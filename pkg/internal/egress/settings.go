@@ -20,6 +20,10 @@ type Settings struct {
 	// CutOff, if the task may send nothing, is the reason that all its refusals give.
 	CutOff event.Reason
 
+	// Ask holds a lookup that no rule covers. Those are the names of its open questions, and of those that were answered with no.
+	Ask             bool
+	Asked, Declined []string
+
 	// Published lists the TCP ports at which it may answer anyone.
 	Published []uint16
 	// MovesPorts gives it another port for a listener whose own is taken. That holds from when a cgroup is added.

@@ -26,6 +26,9 @@ func (g *Guard) describe(a kernel.Attempt) event.Event {
 	if a.Refused {
 		e.Verdict = event.Denied
 	}
+	if pid := g.Kernel.WriterOf(a.ID); pid != 0 && a.Cause.IsHosts() {
+		e.Writer = &event.Process{PID: pid}
+	}
 	switch a.Cause {
 	case kernel.CauseMarked, kernel.CauseUnjudged:
 		if e.Detail = g.wayTo(a.ID, a.Task); a.Kind == 0 {

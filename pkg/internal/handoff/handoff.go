@@ -48,6 +48,7 @@ type Guard struct {
 	work    sync.WaitGroup
 
 	jobs      jobs
+	deeds     deeds
 	verdicts  verdicts
 	misses    misses
 	terminals terminals
@@ -118,6 +119,7 @@ func Open(opts Options, running, lost []*state.Task) (g *Guard, err error) {
 		return nil, errors.Join(err, g.Close())
 	}
 	if g.work.Go(g.upkeep); g.journal != nil {
+		g.work.Go(g.followDeeds)
 		g.work.Go(func() { g.journal.Run(g.ctx, g.tasksRun, g.lookAgain, g.faultReporter("marks are not being stored")) })
 	}
 	return g, nil
@@ -133,6 +135,10 @@ func (g *Guard) startKernel() error {
 		return err
 	}
 	g.closers = append(g.closers, g.jobs.ring.Close)
+	if g.deeds.ring, err = g.Kernel.Deeds(); err != nil {
+		return err
+	}
+	g.closers = append(g.closers, g.deeds.ring.Close)
 	g.work.Go(func() { logError("read handoffs", attempts.Each(g.report)) })
 	g.work.Go(func() { logError("read requests", g.jobs.ring.EachAndIdle(g.requested, g.jobs.caughtUp)) })
 	return nil

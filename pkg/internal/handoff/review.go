@@ -144,13 +144,13 @@ func (r *review) read(ctx context.Context, user nofollow.User, path string, deep
 	return r.guard.ifMarked(user, f, add) == nil && clean
 }
 
-// isInPrivateHome is for what no program of the host's goes looking for. It stays marked, and is listed if its folder is asked about.
+// isInPrivateHome is for what no program of the host's goes looking for, such as a snapshot too. It stays marked, and is listed if its folder is asked about.
 func (r *review) isInPrivateHome(s *subject) bool {
-	if !strings.Contains(s.Path, layout.Homes) || strings.Contains(r.query.Path, layout.Homes) {
+	if !strings.Contains(s.Path, layout.UsersState) || strings.Contains(r.query.Path, layout.UsersState) {
 		return false
 	}
 	writer, known := state.In(r.guard.Store).Writer(s.mark.Task)
-	return known && writer.Confined && nofollow.Within(s.Path, filepath.Join(writer.Home, layout.Homes))
+	return known && writer.Confined && nofollow.Within(s.Path, filepath.Join(writer.Home, layout.UsersState))
 }
 
 func (r *review) add(s *subject, root string) {

@@ -149,6 +149,7 @@ func (g *Guard) Update(record *state.Task) {
 // brings a rescan. The daemon's own loops report that fault.
 func (g *Guard) End(record *state.Task, marked uint64) (_ uint64, stored bool) {
 	var err error
+	g.LogDeeds()
 	g.Misses()
 	g.mu.Lock()
 	t := g.live[record.Key]

@@ -155,13 +155,18 @@ func (h *Handoff) hooks() []hook {
 	}
 }
 
+// recorders lists those that guard nothing.
+func (h *Handoff) recorders() []hook {
+	return []hook{{"ran", h.objects.SwRan}, {"unlink", h.objects.SwUnlink}}
+}
+
 // attach pins a link for each program. Such links cannot be updated, so the new
 // one is attached before the rename that lets go of the old.
 func (h *Handoff) attach() error {
 	if err := os.MkdirAll(h.links, 0o700); err != nil {
 		return err
 	}
-	for _, hook := range h.hooks() {
+	for _, hook := range append(h.hooks(), h.recorders()...) {
 		var l link.Link
 		var err error
 		if hook.program.Type() == ebpf.LSM {

@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type handoffAct uint32
+
+const (
+	handoffActACT_RAN     handoffAct = 0
+	handoffActACT_WROTE   handoffAct = 1
+	handoffActACT_DELETED handoffAct = 2
+)
+
 type handoffAction uint32
 
 const (
@@ -81,6 +89,21 @@ type handoffChange struct {
 	_      [6]byte
 }
 
+type handoffCommand struct {
+	_     structs.HostLayout
+	Pid   uint32
+	Execs uint32
+}
+
+type handoffDeed struct {
+	_      structs.HostLayout
+	Task   uint32
+	Act    uint32
+	Pid    uint32
+	Parent uint32
+	File   handoffJobRequest
+}
+
 type handoffEntry struct {
 	_    structs.HostLayout
 	Id   handoffFileId
@@ -94,6 +117,13 @@ type handoffException struct {
 	Task     uint32
 	NameSize uint32
 	Name     [112]uint8
+}
+
+type handoffExecution struct {
+	_    structs.HostLayout
+	Exe  handoffFilePath
+	Name [128]uint8
+	Size uint32
 }
 
 type handoffFileId struct {
@@ -178,6 +208,12 @@ type handoffMark struct {
 	RefusedUses uint8
 	Approved    uint8
 	Folder      uint8
+}
+
+type handoffPace struct {
+	_      structs.HostLayout
+	Second uint32
+	Files  uint32
 }
 
 type handoffPair struct {
@@ -367,6 +403,7 @@ const (
 	handoffMapCgroups             = "cgroups"
 	handoffMapCopies              = "copies"
 	handoffMapCreations           = "creations"
+	handoffMapDeeds               = "deeds"
 	handoffMapExceptions          = "exceptions"
 	handoffMapHandoffs            = "handoffs"
 	handoffMapHandoffsLost        = "handoffs_lost"
@@ -374,6 +411,7 @@ const (
 	handoffMapJudgements          = "judgements"
 	handoffMapLaunches            = "launches"
 	handoffMapMarks               = "marks"
+	handoffMapPaces               = "paces"
 	handoffMapPairs               = "pairs"
 	handoffMapPatterns            = "patterns"
 	handoffMapPauses              = "pauses"
@@ -393,11 +431,13 @@ const (
 	handoffMapTasks               = "tasks"
 	handoffMapTools               = "tools"
 	handoffMapTrails              = "trails"
+	handoffMapUnrecorded          = "unrecorded"
 	handoffMapUsages              = "usages"
 	handoffMapVigils              = "vigils"
 	handoffMapVisits              = "visits"
 	handoffMapWatches             = "watches"
 	handoffMapWorkspaces          = "workspaces"
+	handoffMapWriters             = "writers"
 	handoffProgSwAcl              = "sw_acl"
 	handoffProgSwAclSet           = "sw_acl_set"
 	handoffProgSwChanged          = "sw_changed"
@@ -416,6 +456,7 @@ const (
 	handoffProgSwMmap             = "sw_mmap"
 	handoffProgSwMprotect         = "sw_mprotect"
 	handoffProgSwOpen             = "sw_open"
+	handoffProgSwRan              = "sw_ran"
 	handoffProgSwReadlink         = "sw_readlink"
 	handoffProgSwReceive          = "sw_receive"
 	handoffProgSwRename           = "sw_rename"
@@ -424,9 +465,13 @@ const (
 	handoffProgSwSetattr          = "sw_setattr"
 	handoffProgSwStat             = "sw_stat"
 	handoffProgSwSymlink          = "sw_symlink"
+	handoffProgSwUnlink           = "sw_unlink"
+	handoffVarActType             = "act_type"
 	handoffVarActionType          = "action_type"
 	handoffVarBestEffort          = "best_effort"
 	handoffVarCauseType           = "cause_type"
+	handoffVarDeedsRecordType     = "deeds_record_type"
+	handoffVarExecutionType       = "execution_type"
 	handoffVarHandoffsRecordType  = "handoffs_record_type"
 	handoffVarJobType             = "job_type"
 	handoffVarJournalRecordType   = "journal_record_type"
@@ -497,6 +542,7 @@ type handoffProgramSpecs struct {
 	SwMmap     *ebpf.ProgramSpec `ebpf:"sw_mmap"`
 	SwMprotect *ebpf.ProgramSpec `ebpf:"sw_mprotect"`
 	SwOpen     *ebpf.ProgramSpec `ebpf:"sw_open"`
+	SwRan      *ebpf.ProgramSpec `ebpf:"sw_ran"`
 	SwReadlink *ebpf.ProgramSpec `ebpf:"sw_readlink"`
 	SwReceive  *ebpf.ProgramSpec `ebpf:"sw_receive"`
 	SwRename   *ebpf.ProgramSpec `ebpf:"sw_rename"`
@@ -505,6 +551,7 @@ type handoffProgramSpecs struct {
 	SwSetattr  *ebpf.ProgramSpec `ebpf:"sw_setattr"`
 	SwStat     *ebpf.ProgramSpec `ebpf:"sw_stat"`
 	SwSymlink  *ebpf.ProgramSpec `ebpf:"sw_symlink"`
+	SwUnlink   *ebpf.ProgramSpec `ebpf:"sw_unlink"`
 }
 
 // handoffMapSpecs contains maps before they are loaded into the kernel.
@@ -518,6 +565,7 @@ type handoffMapSpecs struct {
 	Cgroups      *ebpf.MapSpec `ebpf:"cgroups"`
 	Copies       *ebpf.MapSpec `ebpf:"copies"`
 	Creations    *ebpf.MapSpec `ebpf:"creations"`
+	Deeds        *ebpf.MapSpec `ebpf:"deeds"`
 	Exceptions   *ebpf.MapSpec `ebpf:"exceptions"`
 	Handoffs     *ebpf.MapSpec `ebpf:"handoffs"`
 	HandoffsLost *ebpf.MapSpec `ebpf:"handoffs_lost"`
@@ -525,6 +573,7 @@ type handoffMapSpecs struct {
 	Judgements   *ebpf.MapSpec `ebpf:"judgements"`
 	Launches     *ebpf.MapSpec `ebpf:"launches"`
 	Marks        *ebpf.MapSpec `ebpf:"marks"`
+	Paces        *ebpf.MapSpec `ebpf:"paces"`
 	Pairs        *ebpf.MapSpec `ebpf:"pairs"`
 	Patterns     *ebpf.MapSpec `ebpf:"patterns"`
 	Pauses       *ebpf.MapSpec `ebpf:"pauses"`
@@ -544,20 +593,25 @@ type handoffMapSpecs struct {
 	Tasks        *ebpf.MapSpec `ebpf:"tasks"`
 	Tools        *ebpf.MapSpec `ebpf:"tools"`
 	Trails       *ebpf.MapSpec `ebpf:"trails"`
+	Unrecorded   *ebpf.MapSpec `ebpf:"unrecorded"`
 	Usages       *ebpf.MapSpec `ebpf:"usages"`
 	Vigils       *ebpf.MapSpec `ebpf:"vigils"`
 	Visits       *ebpf.MapSpec `ebpf:"visits"`
 	Watches      *ebpf.MapSpec `ebpf:"watches"`
 	Workspaces   *ebpf.MapSpec `ebpf:"workspaces"`
+	Writers      *ebpf.MapSpec `ebpf:"writers"`
 }
 
 // handoffVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type handoffVariableSpecs struct {
+	ActType             *ebpf.VariableSpec `ebpf:"act_type"`
 	ActionType          *ebpf.VariableSpec `ebpf:"action_type"`
 	BestEffort          *ebpf.VariableSpec `ebpf:"best_effort"`
 	CauseType           *ebpf.VariableSpec `ebpf:"cause_type"`
+	DeedsRecordType     *ebpf.VariableSpec `ebpf:"deeds_record_type"`
+	ExecutionType       *ebpf.VariableSpec `ebpf:"execution_type"`
 	HandoffsRecordType  *ebpf.VariableSpec `ebpf:"handoffs_record_type"`
 	JobType             *ebpf.VariableSpec `ebpf:"job_type"`
 	JournalRecordType   *ebpf.VariableSpec `ebpf:"journal_record_type"`
@@ -595,6 +649,7 @@ type handoffMaps struct {
 	Cgroups      *ebpf.Map `ebpf:"cgroups"`
 	Copies       *ebpf.Map `ebpf:"copies"`
 	Creations    *ebpf.Map `ebpf:"creations"`
+	Deeds        *ebpf.Map `ebpf:"deeds"`
 	Exceptions   *ebpf.Map `ebpf:"exceptions"`
 	Handoffs     *ebpf.Map `ebpf:"handoffs"`
 	HandoffsLost *ebpf.Map `ebpf:"handoffs_lost"`
@@ -602,6 +657,7 @@ type handoffMaps struct {
 	Judgements   *ebpf.Map `ebpf:"judgements"`
 	Launches     *ebpf.Map `ebpf:"launches"`
 	Marks        *ebpf.Map `ebpf:"marks"`
+	Paces        *ebpf.Map `ebpf:"paces"`
 	Pairs        *ebpf.Map `ebpf:"pairs"`
 	Patterns     *ebpf.Map `ebpf:"patterns"`
 	Pauses       *ebpf.Map `ebpf:"pauses"`
@@ -621,11 +677,13 @@ type handoffMaps struct {
 	Tasks        *ebpf.Map `ebpf:"tasks"`
 	Tools        *ebpf.Map `ebpf:"tools"`
 	Trails       *ebpf.Map `ebpf:"trails"`
+	Unrecorded   *ebpf.Map `ebpf:"unrecorded"`
 	Usages       *ebpf.Map `ebpf:"usages"`
 	Vigils       *ebpf.Map `ebpf:"vigils"`
 	Visits       *ebpf.Map `ebpf:"visits"`
 	Watches      *ebpf.Map `ebpf:"watches"`
 	Workspaces   *ebpf.Map `ebpf:"workspaces"`
+	Writers      *ebpf.Map `ebpf:"writers"`
 }
 
 func (m *handoffMaps) Close() error {
@@ -637,6 +695,7 @@ func (m *handoffMaps) Close() error {
 		m.Cgroups,
 		m.Copies,
 		m.Creations,
+		m.Deeds,
 		m.Exceptions,
 		m.Handoffs,
 		m.HandoffsLost,
@@ -644,6 +703,7 @@ func (m *handoffMaps) Close() error {
 		m.Judgements,
 		m.Launches,
 		m.Marks,
+		m.Paces,
 		m.Pairs,
 		m.Patterns,
 		m.Pauses,
@@ -663,11 +723,13 @@ func (m *handoffMaps) Close() error {
 		m.Tasks,
 		m.Tools,
 		m.Trails,
+		m.Unrecorded,
 		m.Usages,
 		m.Vigils,
 		m.Visits,
 		m.Watches,
 		m.Workspaces,
+		m.Writers,
 	)
 }
 
@@ -675,9 +737,12 @@ func (m *handoffMaps) Close() error {
 //
 // It can be passed to loadHandoffObjects or ebpf.CollectionSpec.LoadAndAssign.
 type handoffVariables struct {
+	ActType             *ebpf.Variable `ebpf:"act_type"`
 	ActionType          *ebpf.Variable `ebpf:"action_type"`
 	BestEffort          *ebpf.Variable `ebpf:"best_effort"`
 	CauseType           *ebpf.Variable `ebpf:"cause_type"`
+	DeedsRecordType     *ebpf.Variable `ebpf:"deeds_record_type"`
+	ExecutionType       *ebpf.Variable `ebpf:"execution_type"`
 	HandoffsRecordType  *ebpf.Variable `ebpf:"handoffs_record_type"`
 	JobType             *ebpf.Variable `ebpf:"job_type"`
 	JournalRecordType   *ebpf.Variable `ebpf:"journal_record_type"`
@@ -710,6 +775,7 @@ type handoffPrograms struct {
 	SwMmap     *ebpf.Program `ebpf:"sw_mmap"`
 	SwMprotect *ebpf.Program `ebpf:"sw_mprotect"`
 	SwOpen     *ebpf.Program `ebpf:"sw_open"`
+	SwRan      *ebpf.Program `ebpf:"sw_ran"`
 	SwReadlink *ebpf.Program `ebpf:"sw_readlink"`
 	SwReceive  *ebpf.Program `ebpf:"sw_receive"`
 	SwRename   *ebpf.Program `ebpf:"sw_rename"`
@@ -718,6 +784,7 @@ type handoffPrograms struct {
 	SwSetattr  *ebpf.Program `ebpf:"sw_setattr"`
 	SwStat     *ebpf.Program `ebpf:"sw_stat"`
 	SwSymlink  *ebpf.Program `ebpf:"sw_symlink"`
+	SwUnlink   *ebpf.Program `ebpf:"sw_unlink"`
 }
 
 func (p *handoffPrograms) Close() error {
@@ -740,6 +807,7 @@ func (p *handoffPrograms) Close() error {
 		p.SwMmap,
 		p.SwMprotect,
 		p.SwOpen,
+		p.SwRan,
 		p.SwReadlink,
 		p.SwReceive,
 		p.SwRename,
@@ -748,6 +816,7 @@ func (p *handoffPrograms) Close() error {
 		p.SwSetattr,
 		p.SwStat,
 		p.SwSymlink,
+		p.SwUnlink,
 	)
 }
 

@@ -2,8 +2,6 @@ package kernel
 
 import (
 	"errors"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -107,9 +105,7 @@ func (h *Handoff) Requests() (*Ring[Request], error) {
 	}
 	return newRing(h.objects.Summonses, func(sample []byte) Request {
 		s, text := decode[handoffJobRequest](sample)
-		names := strings.Split(strings.TrimSuffix(string(text[:min(int(s.Size), len(text))]), "\x00"), "\x00")
-		slices.Reverse(names)
-		return Request{s.Id.id(), s.Task, Job(s.Job), s.Kind, s.Device, "/" + strings.Join(names, "/")}
+		return Request{s.Id.id(), s.Task, Job(s.Job), s.Kind, s.Device, pathOf(&s, text)}
 	})
 }
 

@@ -52,3 +52,37 @@ func FuzzMask(f *testing.F) {
 		}
 	})
 }
+
+func TestMaskArguments(t *testing.T) {
+	for given, want := range map[string]string{
+		"curl|-H|Authorization: token abc def|https://a.test/x?page=2":     "curl|-H|Authorization: withheld|https://a.test/x?page=2",
+		"curl|-u|me:hunter22|https://me:hunter22@a.test/?token=abc&page=2": "curl|-u|me:withheld|https://me:withheld@a.test/?token=withheld&page=2",
+		"tool|--password|two words|--api-key=abc|--token-file|a|--auth|-v": "tool|--password|withheld|--api-key=withheld|--token-file|a|--auth|-v",
+		`sh|-c|DB_PASS=abc make; x --secret 'a b' "$TOKEN" KEY=$KEY`:       `sh|-c|DB_PASS=withheld make; x --secret 'withheld' "$TOKEN" KEY=$KEY`,
+		`curl|-d|{"user": "me", "password": "abc"}`:                        `curl|-d|{"user": "me", "password": "withheld"}`,
+		"docker|login|-p|abc|--password-stdin|a.test":                      "docker|login|-p|withheld|--password-stdin|a.test",
+		"aws|configure|set|aws_secret_access_key|abc":                      "aws|configure|set|aws_secret_access_key|withheld",
+		"x|0123456789abcdef0123456789abcdef|aB3dEfGhIjKlMnOpQrStUvWx/y+z=": "x|withheld|withheld",
+		"x|-zopen sesame!|ghp_0123456789abcdefghij":                        "x|-zwithheld!|withheld",
+		"mkdir|-p|src/token|grep|password|a.go||é\xff":                     "mkdir|-p|src/token|grep|password|a.go||é\xff",
+	} {
+		if got := strings.Join(MaskArguments(strings.ReplaceAll(given+"|", "|", "\x00"), false, []Print{PrintOf("open sesame")}), "|"); got != want {
+			t.Errorf("%s became %s", given, got)
+		}
+	}
+	if got := MaskArguments("sh\x00-c\x00echo ghp_0123", true, nil); strings.Join(got, "|") != "sh|-c|echo " {
+		t.Errorf("what was cut became %q", got)
+	}
+}
+
+func FuzzMaskArguments(f *testing.F) {
+	f.Add("a\x00--token\x00", "'b\x00", false)
+	f.Fuzz(func(t *testing.T, before, after string, isCut bool) {
+		const known = "Zq7-known"
+		raw := before + known + after
+		masked := MaskArguments(raw, isCut, []Print{PrintOf(known)})
+		if strings.Contains(strings.Join(masked, ""), known) && !strings.Contains(strings.ReplaceAll(before+"."+after, "\x00", ""), "Zq") || !isCut && len(masked) != strings.Count(strings.TrimSuffix(raw, "\x00"), "\x00")+1 {
+			t.Errorf("%q became %q", raw, masked)
+		}
+	})
+}

@@ -83,6 +83,7 @@ func (t *task) describe() *client.Task {
 	d := &client.Task{
 		Task: *s.record.Subject(), Cgroup: r.host.CgroupOf(t.key), State: s.record.State, Started: s.record.Started, Paused: Until(r.pauses.Of(t.key)),
 		Egress: spec.Mode, Handoff: spec.HandoffMode(), Sockets: spec.SocketsMode(), Warnings: s.gaps(r.supported()), Marked: s.marked,
+		Project: s.record.Project, Command: s.record.Command,
 	}
 	if t.held.Load() > s.generation {
 		d.Warnings = append(d.Warnings, "its traffic is held while stricter rules are loaded")

@@ -144,7 +144,12 @@ func (d *desired) derive(earlier *desired, pausedUntil uint32, now uint64) {
 	if d.broken != nil {
 		d.settings = refusalOf(r, event.ReasonNotLoaded)
 	}
+	d.closeAnswered()
 	spec, s := &r.Effective().Spec, *d.settings
+	s.Ask, s.Asked, s.Declined = spec.Egress.Ask, nil, r.Declined
+	for _, a := range r.Asks {
+		s.Asked = append(s.Asked, a.Name)
+	}
 	s.Generation, s.Subject, s.Task = d.generation, r.Subject(), kernel.Task{
 		Key: r.Key, Audit: spec.Mode == policy.Audit, Budget: uint64(spec.Egress.Budget), Rate: uint64(spec.Egress.Rate),
 		Roams: !r.Confined, PausedUntil: pausedUntil,

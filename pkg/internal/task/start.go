@@ -17,6 +17,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/host/process"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -32,13 +33,16 @@ type Spec struct {
 	DNS     resolvconf.Config
 
 	enforce.Origin
-	User     nofollow.User // whose task it is
-	Home     string
-	Writable []string
-	Confined bool
-	Secrets  map[string]string
-	Roots    string
-	Seed     string // of its tokens, if the caller has chosen one
+	User            nofollow.User // whose task it is
+	Home            string
+	Project         string
+	Command, Folder string // for its first event
+	Withheld        []secret.Print
+	Writable        []string
+	Confined        bool
+	Secrets         map[string]string
+	Roots           string
+	Seed            string // of its tokens, if the caller has chosen one
 
 	Callers   []netip.Prefix
 	Published []uint16
@@ -76,7 +80,7 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		ID: spec.ID, Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
-		Callers: spec.Callers, Published: spec.Published,
+		Project: spec.Project, Command: spec.Command, Folder: spec.Folder, Withheld: spec.Withheld, Callers: spec.Callers, Published: spec.Published,
 	}
 	o := offer{secrets: spec.Secrets, roots: spec.Roots, caller: spec.Caller}
 	if spec.Seed != "" {
@@ -119,7 +123,11 @@ func (r *Registry) create(record *state.Task, origin *enforce.Origin, quiet bool
 	c, d := r.newTask(record, quiet)
 	c.origin = origin
 	c.derive(d, nil)
-	d.note(attached, event.Event{Kind: event.KindTask, Reason: event.ReasonStarted, Actor: actor, Detail: record.Attached.String()})
+	started := event.Event{Kind: event.KindTask, Reason: event.ReasonStarted, Actor: actor, Detail: record.Attached.String()}
+	if record.Command != "" {
+		started.Command = &event.Command{Name: record.Command, Folder: record.Folder}
+	}
+	d.note(attached, started)
 	if err := d.check(); err != nil {
 		return nil, err
 	}

@@ -175,6 +175,9 @@ spec:
                             type: string
                         type: object
                       type: array
+                    ask:
+                      description: Hold a lookup that no rule covers, as a question for the task's owner.
+                      type: boolean
                     budget:
                       description: Bytes sent in all.
                       type: string
@@ -310,6 +313,13 @@ spec:
                   description: Of the policies that match a pod, the highest wins, and then the first name.
                   format: int32
                   type: integer
+                record:
+                  description: What is logged of the commands that the task runs.
+                  properties:
+                    arguments:
+                      description: Log their arguments too, less any secret.
+                      type: boolean
+                  type: object
                 sandbox:
                   description: What the flags of run with the same names take. It changes nothing for other tasks.
                   properties:

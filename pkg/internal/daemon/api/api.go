@@ -104,6 +104,8 @@ func (a *Server) routes() http.Handler {
 		"DELETE /v1/tasks/{id}/quarantine":     rootOnly(a.quarantine),
 		"PUT /v1/tasks/{id}/policy":            a.setPolicy,
 		"POST /v1/tasks/{id}/grants":           a.allow,
+		"GET /v1/asks":                         a.listAsks,
+		"DELETE /v1/tasks/{id}/asks/{name}":    a.decline,
 		"POST /v1/tasks/{id}/secrets":          a.lend,
 		"POST /v1/tasks/{id}/processes":        a.join,
 		"POST /v1/tasks/{id}/inspections":      a.inspect,
@@ -116,6 +118,8 @@ func (a *Server) routes() http.Handler {
 		"GET /v1/remotes path":                 func(r *http.Request) (any, error) { return a.Files.Remotes(callerOf(r).user, r.FormValue("path")) },
 		"POST /v1/approvals path digest all":   a.approve,
 		"POST /v1/reversions path":             a.revert,
+		"POST /v1/marks":                       a.marks,
+		"PUT /v1/marks":                        a.restoreMarks,
 	} {
 		route(text, func(w http.ResponseWriter, r *http.Request) {
 			result, err := handle(r)

@@ -58,3 +58,26 @@ func (a *Server) revert(r *http.Request) (any, error) {
 	}
 	return file, err
 }
+
+func (a *Server) marks(r *http.Request) (any, error) {
+	var q client.MarkQuery
+	if err := decode(r, &q); err != nil {
+		return nil, err
+	}
+	return a.Files.Marks(callerOf(r).user, q.Paths)
+}
+
+func (a *Server) restoreMarks(r *http.Request) (any, error) {
+	var restoration client.Restoration
+	if err := decode(r, &restoration, "task"); err != nil {
+		return nil, err
+	}
+	task, err := a.Files.Restore(callerOf(r).user, restoration)
+	if err == nil && !restoration.AreDrafts {
+		a.Log.Append(event.Event{
+			Kind: event.KindAdmin, Reason: event.ReasonRestored, Count: uint64(len(restoration.Files)), Task: task, Actor: callerOf(r).Actor,
+			File: &event.File{Path: text.Clip(restoration.Folder, event.MaxPath)}, Detail: "from the snapshot of task " + text.Clip(restoration.Task, 100),
+		})
+	}
+	return struct{}{}, err
+}

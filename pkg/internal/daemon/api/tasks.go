@@ -16,8 +16,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/network"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
+	"github.com/seamwall/seamwall/pkg/internal/text"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -46,7 +48,7 @@ func (a *Server) startTask(r *http.Request) (any, error) {
 	if err := decode(r, &request); err != nil {
 		return nil, err
 	}
-	err := checkFolders(request.Home, request.Writable)
+	err := errors.Join(checkFolders(request.Home, request.Writable), checkFolders(request.Project, nil), checkFolders(request.Folder, nil))
 	if err != nil {
 		return nil, fault.Invalid.Of(err)
 	}
@@ -54,10 +56,17 @@ func (a *Server) startTask(r *http.Request) (any, error) {
 	spec := task.Spec{
 		ID: request.ID, Labels: request.Labels, Follows: request.PolicyName != "", Owner: caller.PID, DNS: resolvconf.Read(),
 		Origin: enforce.Origin{Caller: caller.user}, Home: request.Home, Writable: request.Writable, Confined: request.Confined,
-		Secrets: request.Secrets, Roots: request.Roots, Seed: request.Seed, Published: slices.Compact(slices.Sorted(slices.Values(request.Publish))),
+		Secrets: request.Secrets, Roots: request.Roots, Seed: request.Seed, Project: request.Project, Command: text.Clip(request.Command, 255), Folder: request.Folder,
+		Published: slices.Compact(slices.Sorted(slices.Values(request.Publish))),
 	}
 	if len(spec.Published) > maxPublished || slices.Contains(spec.Published, 0) {
 		return nil, fault.Invalid.Errorf("a task can publish %d ports, each from 1 to 65535", maxPublished)
+	}
+	if len(request.Withheld) > client.MaxWithheld {
+		return nil, fault.Invalid.Errorf("a task can have %d secrets withheld", client.MaxWithheld)
+	}
+	for _, each := range request.Withheld {
+		spec.Withheld = append(spec.Withheld, secret.Print(each))
 	}
 	if request.Local {
 		spec.Callers = network.Own()
@@ -132,6 +141,14 @@ func (a *Server) allow(r *http.Request) (any, error) {
 		}
 	}
 	return a.Tasks.Allow(r.PathValue("id"), grant, callerOf(r).Actor)
+}
+
+func (a *Server) listAsks(r *http.Request) (any, error) {
+	return slices.DeleteFunc(a.Tasks.Asks(), func(ask client.Ask) bool { return !callerOf(r).sees(&ask.Task) }), nil
+}
+
+func (a *Server) decline(r *http.Request) (any, error) {
+	return a.Tasks.Decline(r.PathValue("id"), r.PathValue("name"), callerOf(r).Actor)
 }
 
 func (a *Server) lend(r *http.Request) (any, error) {

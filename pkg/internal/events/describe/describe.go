@@ -58,12 +58,20 @@ func Target(e *event.Event) string {
 	return text.Escape(target)
 }
 
+// Program names that of a process, which may be nil.
+func Program(p *event.Process) string {
+	if p == nil || p.Exe == "" {
+		return "-"
+	}
+	return text.Escape(path.Base(p.Exe))
+}
+
 // Attempt says who tried what: "curl → example.com:443".
 func Attempt(e *event.Event) string {
 	if e.Process == nil || e.Process.Exe == "" || Target(e) == "" {
 		return Target(e)
 	}
-	return text.Escape(path.Base(e.Process.Exe)) + " → " + Target(e)
+	return Program(e.Process) + " → " + Target(e)
 }
 
 // Why gives an event's reason, with whatever detail it has.

@@ -25,6 +25,12 @@ const (
 	recordBurst      = 10_000
 )
 
+// Likewise for what a task runs. Each of those is an event of its own, and the rest are only counted.
+const (
+	execsPerSecond = 10
+	execBurst      = 20_000
+)
+
 // window is how long repeats of an event are gathered before they are written.
 const window = 2 * time.Second
 
@@ -43,6 +49,7 @@ type Coalescer struct {
 type sort struct {
 	kind              event.Kind
 	allowed, recorded bool
+	act               event.Reason // of an exec event
 }
 
 type quota struct {
@@ -98,10 +105,17 @@ func (c *Coalescer) quotaFor(e *event.Event, recorded bool) *quota {
 	if c.byTask[task] == nil {
 		c.byTask[task] = map[sort]*quota{}
 	}
-	quotas, s := c.byTask[task], sort{e.Kind, e.Verdict == event.Allowed, recorded}
-	if quotas[s] == nil && recorded {
+	quotas, s := c.byTask[task], sort{kind: e.Kind, allowed: e.Verdict == event.Allowed, recorded: recorded}
+	if e.Kind == event.KindExec { // a build's files must not hide a hook
+		s.act, s.allowed = e.Reason, e.File == nil || e.File.Use == ""
+	}
+	switch {
+	case quotas[s] != nil:
+	case recorded:
 		quotas[s] = &quota{rate.NewLimiter(recordsPerSecond, recordBurst), map[repeatKey]*event.Event{}, map[repeatKey]*entry{}}
-	} else if quotas[s] == nil {
+	case e.Kind == event.KindExec:
+		quotas[s] = &quota{rate.NewLimiter(execsPerSecond, execBurst), map[repeatKey]*event.Event{}, nil}
+	default:
 		quotas[s] = &quota{rate.NewLimiter(eventsPerSecond, eventBurst), map[repeatKey]*event.Event{}, nil}
 	}
 	return quotas[s]
@@ -112,7 +126,16 @@ func (c *Coalescer) Add(e event.Event) {
 	c.log.observe(&e)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q, key := c.quotaFor(&e, false), keyOf(&e)
+	q := c.quotaFor(&e, false)
+	if e.Kind == event.KindExec {
+		if e.Process != nil && c.log.queue.length() < roomForExecs && q.limiter.Allow() {
+			c.log.join(e)
+		} else {
+			q.fold(repeatKey{kind: event.KindLost}, event.Event{Kind: e.Kind, Reason: e.Reason, Count: e.Count, Task: e.Task})
+		}
+		return
+	}
+	key := keyOf(&e)
 	if _, seen := q.repeats[key]; !seen {
 		if q.limiter.Allow() {
 			q.repeats[key] = nil

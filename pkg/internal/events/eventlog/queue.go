@@ -10,9 +10,10 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 )
 
-// How long the queue may be for each sort of event to join it. What tasks were
+// How long the queue may be for each sort of event to join it. What tasks ran or were
 // allowed leaves room for refusals, and those for what the daemon and people did.
 const (
+	roomForExecs   = 1 << 12
 	roomForAllowed = 1 << 13
 	roomForRefused = 3 << 13
 	roomForOwn     = 1 << 15
@@ -75,9 +76,10 @@ func (l *Log) isWritten(e *entry) bool {
 
 func (l *Log) join(e event.Event) *entry {
 	room := roomForRefused
-	if e.Verdict == event.Allowed {
+	switch {
+	case e.Verdict == event.Allowed || e.Kind == event.KindExec:
 		room = roomForAllowed
-	} else if e.Kind == event.KindAdmin || e.Kind == event.KindTask {
+	case e.Kind == event.KindAdmin || e.Kind == event.KindTask:
 		room = roomForOwn
 	}
 	e.Time = time.Now()
@@ -131,6 +133,12 @@ func (q *queue) pop() (next *entry, dropped uint64) {
 	q.waiting[0] = nil
 	q.waiting, q.dropped, q.heard = q.waiting[1:], 0, time.Now()
 	return next, dropped
+}
+
+func (q *queue) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
 }
 
 // left returns how much longer the writer is worth waiting for.

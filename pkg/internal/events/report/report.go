@@ -28,6 +28,7 @@ type Page struct {
 	lost, gaps  uint64
 
 	reached, refused, handoffs table
+	story                      story
 	traffic                    traffic
 	history                    []*event.Event
 	pause                      []*event.Event // of the node, as the task began
@@ -62,7 +63,8 @@ func (p *Page) Add(e *event.Event) {
 	if e.Kind == event.KindLost {
 		p.lost += e.Count
 	}
-	switch {
+	switch p.story.add(e); {
+	case e.Kind == event.KindExec:
 	case e.Verdict == "" && e.Kind != event.KindLost:
 		p.record(e)
 	case e.Verdict == "", e.Kind == event.KindDNS && e.Verdict == event.Allowed:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,8 +15,16 @@ import (
 // StateDirVariable names the environment variable that stands for --state-dir.
 const StateDirVariable = "SEAMWALL_STATE_DIR"
 
-// Homes holds the private homes of a user's projects, below the real one. It goes by no variable, since sudo would drop that.
-const Homes = ".local/state/seamwall/homes"
+// UsersState holds what is kept for a user's projects, below the home folder. It goes by no variable, since sudo would drop that.
+const (
+	UsersState = ".local/state/seamwall"
+	Homes      = UsersState + "/homes"
+)
+
+// ProjectName names a project's own file or folder there.
+func ProjectName(project string) string {
+	return strings.ToValidUTF8(fmt.Sprintf("%.40s-%.8x", strings.TrimLeft(filepath.Base(project), "./"), sha256.Sum256([]byte(project))), "")
+}
 
 const systemBPF = "/sys/fs/bpf"
 

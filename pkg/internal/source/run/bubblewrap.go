@@ -52,6 +52,7 @@ func (s *sandbox) wrapper(stage string) (w wrapper, err error) {
 	if err != nil {
 		return w, err
 	}
+	all = s.withCopies(all)
 	inDev := func(m mounts.Mount) bool { return nofollow.Within(m.Path, "/dev") }
 	devices := slices.DeleteFunc(slices.Clone(all), func(m mounts.Mount) bool { return !inDev(m) })
 	all = slices.DeleteFunc(all, inDev)

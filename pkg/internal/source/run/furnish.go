@@ -25,7 +25,7 @@ const maxSettings = 32 << 20 // Claude Code's state grows to megabytes
 // furnish gives the sandbox its home, its variables and its settings. Call it with the user's rights.
 func (p *Plan) furnish() error {
 	s := p.sandbox
-	note, err := s.openHome(p.usersScratch())
+	note, err := s.openHome(p.project(), p.usersScratch())
 	if err != nil {
 		return err
 	} else if note != "" {
@@ -39,6 +39,9 @@ func (p *Plan) furnish() error {
 	p.coverPlaces()
 	p.passVariables()
 	err = errors.Join(os.Mkdir(copies, 0o700), s.home.MakeFolder(".cache"), p.mergeInstalls(), p.keepPath())
+	if p.agent != nil {
+		err = errors.Join(err, p.makePipes())
+	}
 	// A .netrc is only for the registries that the others name.
 	files := slices.Clone(p.needs.Settings)
 	slices.SortStableFunc(files, func(a, b profile.File) int {
@@ -170,7 +173,7 @@ func (p *Plan) copySettings(f profile.File, from, inside string, depth int) erro
 	}
 	path, isPrivate := s.inHome(s.all(), inside)
 	resolved, content := p.readSettings(from)
-	if f.Set = p.valuesFor(f); resolved == "" && len(f.Set) == 0 {
+	if f.Set = p.valuesFor(f); resolved == "" && len(f.Set)+len(f.Add) == 0 {
 		if isPrivate {
 			s.home.Unlink(path, settingsFolder+inside)
 		}
@@ -184,6 +187,7 @@ func (p *Plan) copySettings(f profile.File, from, inside string, depth int) erro
 		own = string(s.home.Read(path, maxSettings))
 	}
 	c := &copying{Plan: p, file: f, from: from, inside: inside, resolved: resolved, depth: depth}
+	p.copier.Place = inside
 	copied, err := p.copier.Copy(f, content, own, c)
 	switch isAgents, isMalformed := p.agent.has(f), err != nil; {
 	case isMalformed && isAgents:

@@ -193,7 +193,7 @@ func (p *Plan) coverSecrets() {
 	if len(p.opts.Secrets) > 0 {
 		p.hideCopies()
 	}
-	for _, socket := range p.rules.Sockets.Allow {
+	for _, socket := range slices.Concat(p.rules.Sockets.Allow, p.savedSockets) {
 		s.showSocket(socket)
 	}
 	s.coverOwn()

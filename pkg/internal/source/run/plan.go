@@ -12,6 +12,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/confine"
+	"github.com/seamwall/seamwall/pkg/internal/source/run/home"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/inside"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/mounts"
 	"github.com/seamwall/seamwall/pkg/internal/source/run/profile"
@@ -30,7 +31,9 @@ type Options struct {
 	SSHAgent string            // its socket
 	Secrets  map[string]string // to lend, by their credentials' names
 	Publish  []uint16
+	Snapshot Snapshot
 
+	Ephemeral   bool
 	Unsandboxed bool
 	Workspace   string
 	Writable    []string
@@ -57,15 +60,18 @@ type Plan struct {
 	isWritten func(path string) bool // by a task, and not approved
 	lending
 	furnishing
+	keeping
 }
 
 // lending is the state of what is lent to the task.
 type lending struct {
-	rules     *policy.Spec
-	follows   bool                              // so nothing can be added to them
-	evaluator func() (*policy.Evaluator, error) // of the rules as they were given
-	seed      string
-	added     []string // the names of credentials
+	rules        *policy.Spec
+	follows      bool                              // so nothing can be added to them
+	evaluator    func() (*policy.Evaluator, error) // of the rules as they were given
+	seed         string
+	savedRule    policy.Rule
+	savedSockets []string
+	added        []string // the names of credentials
 
 	loginEnv      map[string]string
 	loginSettings map[string]map[string]any // by their files, as the profile names them
@@ -204,8 +210,21 @@ func (p *Plan) makeScratch() (err error) {
 }
 
 func (p *Plan) clean() {
-	if p.sandbox != nil && p.sandbox.home != nil {
-		_ = p.user.rights().Do(p.sandbox.home.Close) // what stays is empty
+	p.hostWrites.Stop()
+	if s := p.sandbox; s != nil {
+		_ = p.user.rights().Do(func() error {
+			if s.home != nil {
+				_ = s.home.Close() // what stays is empty
+			}
+			if p.kept != nil {
+				_ = p.snapshots.Discard(p.kept) // or else it expires
+			}
+			if s.throwaway != nil {
+				_ = s.throwaway.Remove() // or else the next run does
+			}
+			home.RemoveAbandoned(s.realHome)
+			return nil
+		})
 	}
 	_ = os.RemoveAll(p.folder) // a reboot clears what stays
 }

@@ -30,6 +30,8 @@ type reporter struct {
 	notify    notifier // if it is set, it gets the refusals
 	expected  []string // those that are left to the summary
 	published []uint16
+	teller    *teller  // may be nil
+	later     []string // what waits for the end, unless it is nil
 
 	mu      sync.Mutex
 	printed map[string]bool
@@ -54,9 +56,12 @@ func (r *reporter) sayf(format string, args ...any) {
 
 // showf is for what happens while the command runs.
 func (r *reporter) showf(format string, args ...any) {
-	if r.notify != nil {
+	switch {
+	case r.notify != nil:
 		r.notify("seamwall: " + fmt.Sprintf(format, args...))
-	} else {
+	case r.later != nil:
+		r.later = append(r.later[max(len(r.later)-2*maxPrinted, 0):], fmt.Sprintf(format, args...))
+	default:
 		r.sayf(format, args...)
 	}
 }
@@ -91,6 +96,13 @@ func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task)
 func (r *reporter) add(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	isExpected := text.Selects(r.expected, describe.Attempt(e))
+	if r.teller != nil && !isExpected {
+		r.teller.add(e)
+	}
+	if e.Reason == event.ReasonAsked && !isExpected && r.later == nil {
+		r.showf("asked: %s (%s allow --task %s %s, or deny)", describe.Attempt(e), describe.Command(), e.Task.ID, text.ShellWord(describe.Target(e)))
+	}
 	if d := e.Destination; e.Reason == event.ReasonPortMoved && d != nil {
 		asked, aside := e.Detail[strings.LastIndexByte(e.Detail, ' ')+1:], ""
 		if slices.ContainsFunc(r.published, func(port uint16) bool { return fmt.Sprint(port) == asked }) {
@@ -130,7 +142,7 @@ func (r *reporter) add(e *event.Event) {
 	}
 
 	key := string(e.Reason) + target
-	if e.Verdict == event.Allowed || e.Kind == event.KindLost || r.printed[key] || len(r.printed) > maxPrinted || text.Selects(r.expected, describe.Attempt(e)) {
+	if e.Verdict == event.Allowed || e.Kind == event.KindLost || r.printed[key] || len(r.printed) > maxPrinted || isExpected {
 		return
 	}
 	verb := "refused"
@@ -154,6 +166,9 @@ func (r *reporter) add(e *event.Event) {
 func (r *reporter) summarize(t *client.Task, status int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	for _, line := range r.later {
+		r.sayf("%s", line)
+	}
 	r.sayf("task %s ended with status %d", t.ID, status)
 	for _, line := range []struct {
 		label   string

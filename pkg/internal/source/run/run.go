@@ -67,6 +67,13 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	}
 	report.lineEnd, p.launch.Terminal = files.lineEnd(), files.terminal
 
+	if p.agent != nil && p.sandbox != nil {
+		report.teller = new(teller)
+		if files.takesOver() && p.notify == nil && p.commandName() == p.agent.Command { // it is the agent's screen, and the agent is told
+			report.later = []string{}
+		}
+	}
+
 	following, stopFollowing := context.WithCancel(ctx)
 	followed := make(chan struct{})
 	go func() {
@@ -79,6 +86,11 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	defer stopFollowing()
 	for _, s := range p.subscriptions {
 		upkeep.Go(func() { p.keep(following, s, c, task.ID, report) })
+	}
+	if report.teller != nil {
+		for name, template := range p.agent.Tell.Pipes {
+			upkeep.Go(func() { p.tell(following, report.teller, name, template) })
+		}
 	}
 	if p.followsResolvers {
 		upkeep.Go(func() { p.followResolvers(following) })
@@ -115,13 +127,16 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	}
 	if report.lineEnd = "\n"; endErr != nil {
 		report.sayf("task %s ended with status %d; its events wait for the daemon (%v)", task.ID, status, endErr)
+		p.endSnapshot(ctx, report)
 	} else {
 		report.summarize(ended, status)
-		if ended.Marked > 0 && !p.opts.Quiet {
+		if p.endSnapshot(ctx, report); ended.Marked > 0 && !p.opts.Quiet && !p.opts.Ephemeral {
 			review, _ := c.Review(ctx, client.ReviewQuery{Task: task.ID, Urgent: true}) // without it, there is still the count
 			report.summarizeFiles(ended, review)
 		}
-		if p.sandbox != nil {
+		if p.opts.Ephemeral {
+			report.sayf("  what it wrote in the workspace and its home is thrown away")
+		} else if p.sandbox != nil {
 			for _, note := range p.strayWorkTrees() {
 				report.sayf("  %s", text.Escape(note))
 			}

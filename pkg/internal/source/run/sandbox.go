@@ -26,6 +26,7 @@ type sandbox struct {
 	realHome   string // the host's, with no links
 	homeAt     string // where the sandbox has its own
 	home       *home.Home
+	throwaway  *home.Throwaway // nil unless the run is ephemeral
 	workspace  []string
 	writable   []string
 	dir        string
@@ -73,7 +74,7 @@ func newSandbox(opts *Options, user identity, dir string) (s *sandbox, notes []s
 			s.workspace = around
 		}
 	}
-	if top := s.workspace[0]; nofollow.Within(filepath.Join(s.realHome, filepath.Dir(layout.Homes)), top) || top == "/" {
+	if top := s.workspace[0]; nofollow.Within(s.own(), top) || top == "/" {
 		s.workspace, s.dir = nil, s.homeAt
 		notes = append(notes, fmt.Sprintf("there is no workspace, since %s holds more than a project, so the task starts in its private home (use a project's own folder)", top))
 	}
@@ -194,13 +195,15 @@ func (s *sandbox) inHome(all mounts.List, path string) (string, bool) {
 	return rest, isBelow && all.At(path).Source == s.home.Path
 }
 
+// homesProject gives the runs that have no workspace a home too.
+func (s *sandbox) homesProject(project string) string { return cmp.Or(project, s.realHome) }
+
 // openHome takes a folder in which the home is made if it cannot last.
-func (s *sandbox) openHome(scratch string) (note string, err error) {
-	project := s.realHome
-	if len(s.workspace) > 0 {
-		project = projectOf(s.workspace)
-	}
-	if s.home, err = home.Open(s.realHome, project); err != nil {
+func (s *sandbox) openHome(project, scratch string) (note string, err error) {
+	project = s.homesProject(project)
+	if s.throwaway != nil {
+		s.home, err = home.Open(s.throwaway.Path, project)
+	} else if s.home, err = home.Open(s.realHome, project); err != nil {
 		if exists(s.realHome) {
 			note = fmt.Sprintf("the task's home will not last, since it cannot be kept in yours: %v", err)
 		}
@@ -233,9 +236,15 @@ func (s *sandbox) cover(path string) (covers mounts.List) {
 	return covers
 }
 
+// own returns the folder in which Seamwall keeps the user's homes, rules and snapshots.
+func (s *sandbox) own() string {
+	path := filepath.Join(s.realHome, layout.UsersState)
+	return cmp.Or(locate("/", path), path)
+}
+
 // coverOwn hides what is Seamwall's, and what a task that runs as root could misuse even without capabilities.
 func (s *sandbox) coverOwn() {
-	paths := []string{s.layout.State, s.layout.Run, policy.SecretsFolder, filepath.Join(s.realHome, filepath.Dir(layout.Homes))}
+	paths := []string{s.layout.State, s.layout.Run, policy.SecretsFolder, s.own()}
 	if s.user.UID == 0 { // with a cgroup's folder it could start a process outside the task, however that is mounted
 		hostKeys, _ := filepath.Glob("/etc/ssh/ssh_host_*_key")
 		paths = slices.Concat(paths, hostKeys, []string{"/sys/fs/cgroup", "/sys/fs/bpf", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"})

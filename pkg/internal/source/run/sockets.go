@@ -44,7 +44,7 @@ func (p *Plan) closeSockets() error {
 		return fmt.Errorf("list the host's sockets: %w", err)
 	}
 	const pathColumn = 7
-	s, allowed, seen := p.sandbox, p.rules.Sockets.Allow, map[string]bool{}
+	s, allowed, seen := p.sandbox, slices.Concat(p.rules.Sockets.Allow, p.savedSockets), map[string]bool{}
 	var buses []string
 	for line := range strings.Lines(string(table)) {
 		fields := strings.Fields(line)

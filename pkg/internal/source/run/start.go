@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -25,7 +27,17 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 	if err != nil {
 		return nil, fmt.Errorf("--hide: %w", err)
 	}
-	if err := p.user.rights().Do(func() error { return p.findLogins(ctx) }); err != nil {
+	if err := p.makeEphemeral(ctx); err != nil {
+		return nil, err
+	}
+	var saved []string
+	err = p.user.rights().Do(func() (err error) {
+		if saved, err = p.readSaved(); err != nil {
+			return err
+		}
+		return p.findLogins(ctx)
+	})
+	if err != nil {
 		return nil, err
 	}
 	p.finishVariables()
@@ -35,14 +47,20 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 			return nil, err
 		}
 	}
-	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.user.UID), locate("/", p.user.Home), p.writable, p.sandbox != nil
+	if err := p.takeSnapshot(ctx, c); err != nil {
+		return nil, err
+	}
+	spec.UID, spec.Home, spec.Writable, spec.Confined = uint32(p.user.UID), locate("/", p.user.Home), p.hostsWritable(), p.sandbox != nil
 	spec.Secrets, spec.Roots, spec.Seed = maps.Clone(p.opts.Secrets), string(before.own.Without(before.system).PEM()), p.seed
-	spec.Local, spec.Publish = true, p.opts.Publish
+	spec.Local, spec.Publish, spec.Project, spec.Command, spec.Folder = true, p.opts.Publish, p.project(), p.commandName(), p.launch.Dir
+	spec.Withheld = p.withheld()
 
 	// The rest changes nothing of the task's, so it is done while the daemon waits for its disk.
 	furnished := make(chan error, 1)
 	go func() { furnished <- p.finishSandbox(ctx, hidden) }()
-	task, err = c.StartTask(ctx, spec)
+	if task, err = c.StartTask(ctx, spec); err == nil {
+		err = errors.Join(grantSaved(ctx, c, task, saved), p.beginSnapshot(task))
+	}
 	if err = errors.Join(err, <-furnished); err == nil && p.sandbox != nil && task.Sockets == client.Unavailable && rules.SocketsMode() == policy.Enforce {
 		err = p.closeSockets()
 	}
@@ -54,11 +72,35 @@ func (p *Plan) startTask(ctx context.Context, c *client.Client, spec client.Task
 	return task, err
 }
 
+// withheld is for the secrets that the caller has let the task have as they are.
+func (p *Plan) withheld() (prints []uint64) {
+	for _, pair := range p.env {
+		name, value, _ := strings.Cut(pair, "=")
+		if each := secret.PrintOf(value); each != 0 && len(prints) < client.MaxWithheld && (secret.Is(name, value) || secret.In(value)) {
+			prints = append(prints, uint64(each))
+		}
+	}
+	return prints
+}
+
+// commandName is never a prompt, which could hold anything.
+func (p *Plan) commandName() string {
+	if first := p.launch.Command[0]; p.agent == nil || p.lookPath(first) != "" {
+		return filepath.Base(first)
+	}
+	return p.agent.Command
+}
+
 // take checks the run against its policy, which the task may follow by its name.
 func (p *Plan) take(ctx context.Context, c *client.Client, rules *policy.Spec, follows bool) error {
 	given := policy.New("run")
 	given.Spec, p.rules, p.follows = *rules, rules, follows
-	p.evaluator = sync.OnceValues(func() (*policy.Evaluator, error) { return policy.NewEvaluator(given, nil) })
+	p.evaluator = sync.OnceValues(func() (*policy.Evaluator, error) {
+		if len(p.savedRule.To) > 0 {
+			given.Spec.Egress.Allow = append(slices.Clip(given.Spec.Egress.Allow), p.savedRule)
+		}
+		return policy.NewEvaluator(given, nil)
+	})
 	p.isWritten = func(path string) bool {
 		if info, err := os.Lstat(path); err == nil && p.user.UID != 0 && info.Sys().(*syscall.Stat_t).Uid == 0 { // no task of the user's can have
 			return false

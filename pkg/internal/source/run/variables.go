@@ -113,6 +113,9 @@ func (p *Plan) finishVariables() {
 	if p.opts.SSHAgent != "" {
 		p.loginEnv["SSH_AUTH_SOCK"] = p.opts.SSHAgent
 	}
+	if p.rules.Egress.Ask { // so that the C library waits for two and a half minutes
+		p.env = gateway.Environ(map[string]string{"RES_OPTIONS": "timeout:30 attempts:5"}, p.env)
+	}
 	p.setGiven()
 	p.setGit(p.gitSettings...)
 	p.env = slices.DeleteFunc(gateway.Environ(p.loginEnv, p.env), func(pair string) bool {

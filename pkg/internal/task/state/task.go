@@ -11,6 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
+	"github.com/seamwall/seamwall/pkg/internal/secret"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
@@ -35,6 +36,14 @@ type Task struct {
 	Loans        gateway.Loans     `json:"loans,omitzero"`
 	Prepared     bool              `json:"prepared,omitempty"` // its runtime has given it its variables and its CA
 	Warnings     []string          `json:"warnings,omitempty"` // of its policy
+
+	Asks     []Ask    `json:"asks,omitempty"`
+	Declined []string `json:"declined,omitempty"` // names that are not asked about again
+	Project  string   `json:"project,omitempty"`
+	Command  string   `json:"command,omitempty"` // its name
+	Folder   string   `json:"folder,omitempty"`
+
+	Withheld []secret.Print `json:"withheld,omitempty"`
 
 	Callers   []netip.Prefix `json:"callers,omitempty"`   // that it may answer, if its policy does not say
 	Published []uint16       `json:"published,omitempty"` // TCP ports at which it may answer anyone
@@ -63,6 +72,13 @@ type Pod struct {
 type Grant struct {
 	To    string `json:"to"`
 	Until uint64 `json:"until,omitempty"` // nanoseconds on the boot clock
+}
+
+// An Ask is an open question about a name.
+type Ask struct {
+	Name    string         `json:"name"`
+	Process *event.Process `json:"process,omitempty"`
+	Time    time.Time      `json:"time"`
 }
 
 // Subject returns the task as events name it.

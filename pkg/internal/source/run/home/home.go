@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -37,8 +36,7 @@ func Open(realHome, project string) (_ *Home, err error) {
 	if _, err := os.Stat(realHome); err != nil {
 		return nil, err
 	}
-	name := strings.ToValidUTF8(fmt.Sprintf("%.40s-%.8x", strings.TrimLeft(filepath.Base(project), "./"), sha256.Sum256([]byte(project))), "")
-	folder := filepath.Join(storeOf(realHome), name)
+	folder := filepath.Join(storeOf(realHome), layout.ProjectName(project))
 	if err := os.MkdirAll(filepath.Join(folder, filesName), 0o700); err != nil {
 		return nil, err
 	}

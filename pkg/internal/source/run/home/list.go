@@ -61,9 +61,9 @@ func (l Listing) hold(command int) (*os.File, error) {
 	return f, nil
 }
 
-// walk stays within the home, whatever a task has made of it.
-func (l Listing) walk(visit func(root *os.Root, path string, entry fs.DirEntry)) error {
-	root, err := os.OpenRoot(filepath.Dir(l.Path))
+// walk stays within a folder, whatever a task has made of it.
+func walk(top string, visit func(root *os.Root, path string, entry fs.DirEntry)) error {
+	root, err := os.OpenRoot(top)
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (l Listing) walk(visit func(root *os.Root, path string, entry fs.DirEntry))
 func (l *Listing) Measure() error {
 	const block = 512
 	linked := map[uint64]bool{}
-	return l.walk(func(_ *os.Root, _ string, entry fs.DirEntry) {
+	return walk(filepath.Dir(l.Path), func(_ *os.Root, _ string, entry fs.DirEntry) {
 		if info, err := entry.Info(); err == nil {
 			stat := info.Sys().(*syscall.Stat_t)
 			if !linked[stat.Ino] {
@@ -110,13 +110,18 @@ func (l Listing) Remove() error {
 		return err
 	}
 	defer held.Close()
-	err = l.walk(func(root *os.Root, path string, entry fs.DirEntry) {
-		if entry.IsDir() { // Go's modules are read-only
-			_ = root.Chmod(path, 0o700) // or else the removal says what is wrong
-		}
-	})
-	if err = errors.Join(err, os.RemoveAll(l.Path)); err != nil {
+	if err := removeAll(l.Path); err != nil {
 		return err
 	}
 	return os.RemoveAll(filepath.Dir(l.Path))
+}
+
+func removeAll(folder string) error {
+	_ = os.Chmod(folder, 0o700) // or else the removal says what is wrong
+	_ = walk(folder, func(root *os.Root, path string, entry fs.DirEntry) {
+		if entry.IsDir() { // Go's modules are read-only
+			_ = root.Chmod(path, 0o700)
+		}
+	})
+	return os.RemoveAll(folder)
 }

@@ -146,7 +146,9 @@ func FindAgent(site, name string) (*Agent, error) {
 			if err := d.check(); err != nil {
 				return nil, fmt.Errorf("%s: %w", s.path, err)
 			}
-			a.Add(&d.Needs)
+			if a.Add(&d.Needs); d.Tell.Pipes != nil {
+				a.Tell = d.Tell
+			}
 			a.Command, a.Subcommands, a.Logins = cmp.Or(d.Command, a.Command), append(a.Subcommands, d.Subcommands...), append(d.Logins, a.Logins...)
 			a.Allow, a.SignIn, a.Expected = append(a.Allow, d.Allow...), append(a.SignIn, d.SignIn...), append(a.Expected, d.Expected...)
 		}
@@ -162,6 +164,11 @@ func (a *Agent) check() error {
 			return errors.New("a login needs name, from and upstreams")
 		case r != nil && (!strings.HasPrefix(r.URL, "https://") || r.Token == ""):
 			return fmt.Errorf("the refresh of login %s needs token, and a url that is https", l.Name)
+		}
+	}
+	for name := range maps.Keys(a.Tell.Pipes) {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("%q cannot name a pipe", name)
 		}
 	}
 	return a.Needs.check()

@@ -35,6 +35,8 @@ type File struct {
 	// Own makes the copy writable. These keys stay as the task left them.
 	Own words
 	Set map[string]any
+	// Add has items for lists, and members for objects, beside the user's own.
+	Add map[string]any
 	// Inherit is the member in which a server lists the variables that it gets, if it does not get all.
 	Inherit string
 
@@ -69,6 +71,9 @@ type Agent struct {
 	Logins yamlfile.List[Login]
 	// Expected are globs for its own refusals that it does without, as "PROGRAM → TARGET". They are logged, but not printed.
 	Expected words
+	// Tell says how its model hears of refusals. A hook in its settings reads one of the Pipes, which gives its template
+	// filled in, or nothing. Those and the Files are in /run/seamwall-settings/told.
+	Tell struct{ Pipes, Files map[string]string }
 }
 
 // A Rule is as in a policy.

@@ -48,6 +48,17 @@ func (o *Object) Set(key string, value any) {
 	}
 }
 
+// get takes a dotted key, and returns nil if there is none.
+func (o *Object) get(key string) any {
+	first, rest, isNested := strings.Cut(key, ".")
+	if inner, has := o.values[first].(*Object); isNested && has {
+		return inner.get(rest)
+	} else if isNested {
+		return nil
+	}
+	return o.values[first]
+}
+
 // Find returns the first scalar whose dotted key matches a glob, as text.
 func (o *Object) Find(glob string) string { return o.find(glob, "") }
 

@@ -43,6 +43,7 @@ type Host interface {
 // A Copier remembers, from one file to the next, what a later one may need.
 type Copier struct {
 	Workspace string
+	Place     string // of the file that is being copied, as the task has it
 
 	registries []string          // their URLs
 	urls       map[string]string // of servers, by their keys

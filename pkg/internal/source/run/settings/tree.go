@@ -25,19 +25,29 @@ func (j *job) tree(hosts, tasks string) (string, error) {
 	for _, key := range slices.Sorted(maps.Keys(j.Set)) {
 		copied.Set(key, j.withEarlier(copied, key, j.Set[key]))
 	}
+	index := 0
+	for _, key := range slices.Sorted(maps.Keys(j.Add)) {
+		switch more := j.Add[key].(type) {
+		case []any:
+			earlier, _ := copied.get(key).([]any)
+			index = len(earlier)
+			copied.Set(key, append(earlier, more...))
+		case map[string]any:
+			if _, has := copied.get(key).(*Object); !has {
+				copied.Set(key, newObject())
+			}
+			for name, value := range more { // Codex knows a hook by its file and its place in the list
+				copied.get(key).(*Object).put(strings.NewReplacer("$file", j.Place, "$index", fmt.Sprint(index)).Replace(name), ordered(value))
+			}
+		}
+	}
 	return copied.Encode(j.Format)
 }
 
 // withEarlier has a list go after the last few items that are there, which another task may still need.
 func (j *job) withEarlier(o *Object, key string, value any) any {
 	const kept = 15
-	var there any = o
-	for name := range strings.SplitSeq(key, ".") {
-		if parent, is := there.(*Object); is {
-			there = parent.values[name]
-		}
-	}
-	earlier, _ := there.([]any)
+	earlier, _ := o.get(key).([]any)
 	if items, is := value.([]any); is && len(j.Own) > 0 {
 		return slices.Concat(earlier[max(len(earlier)-kept, 0):], items)
 	}
