@@ -85,7 +85,7 @@ guest-others:
 	$(GO) run ./vmtests -kernels 6.12 -with deploy -run EveryPanel ./tests/observe
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run Announced ./tests/commands
 	$(GUEST) 6.12 -cmdline 'lsm=capability preempt=full' -run SkippedPrograms ./tests/handoff
-	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|Review|Revert|Members' ./tests/commands
+	$(GO) run ./vmtests -kernels 6.12 -run 'Announced|ReviewPuts|ReviewSees|ToReview|Revert|Members|UndoGives|UndoLeaves|KilledRun|Ephemeral' ./tests/commands
 	$(GUEST) 6.1 -run TestSandbox ./tests/commands
 
 test-chart: build ## the chart and the daemon against a real API server; needs micromamba
@@ -102,6 +102,7 @@ test-agents: build ## real agents and package managers under run, against mocks;
 	@scripts/setup demo test
 	scripts/consumers
 	$(call ROOT_TEST,"SEAMWALL_TEST_GO=$(shell $(GO) env GOROOT)") -tags agents -timeout 20m ./tests/agents
+	$(GO) run ./vmtests -kernels 6.12 -large -run TestWorkingBeside ./tests/agents
 
 test-consumers: build ## the guard against real agents, editors and build tools, in a guest; needs micromamba
 	@scripts/setup demo test
@@ -114,7 +115,8 @@ bench: build ## what enforcement costs, beside what people use instead; it redra
 	$(call ROOT_TEST) -run '^$$' -bench . -skip 'BenchmarkLog|BenchmarkOnce' -benchtime 300x -timeout 1h ./tests/bench | tee bin/bench.txt
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Refusals|Once' -benchtime 1x ./tests/bench | tee -a bin/bench.txt
 	$(call ROOT_TEST) -run '^$$' -bench 'Log.*Events' -benchtime 3x ./tests/bench | tee -a bin/bench.txt
-	$(GO) run ./vmtests -kernels 6.12 -timeout 1h -bench . ./tests/handoff | tee -a bin/bench.txt
+	$(GO) run ./vmtests -kernels 6.12 -timeout 1h -bench 'Judging|Cost' ./tests/handoff | tee -a bin/bench.txt
+	$(GO) run ./vmtests -kernels 6.12 -timeout 2h -bench Record ./tests/handoff | tee -a bin/bench.txt
 	$(GO) run ./tests/bench/chart <bin/bench.txt >docs/performance.svg
 
 build-race: build

@@ -113,7 +113,7 @@ func binaryOf(pkg string) string { return strings.ReplaceAll(filepath.Clean(pkg)
 func build(ctx context.Context, dir string, packages []string) error {
 	steps := [][]string{{"build", "-o", dir, "./cmd/seamwall", "./tests/probe"}}
 	for _, pkg := range packages {
-		steps = append(steps, []string{"test", "-c", "-tags", "guest", "-o", filepath.Join(dir, binaryOf(pkg)), pkg})
+		steps = append(steps, []string{"test", "-c", "-tags", "guest,agents", "-o", filepath.Join(dir, binaryOf(pkg)), pkg})
 	}
 	if *earlier != "" {
 		source := filepath.Join(dir, "earlier")

@@ -27,6 +27,7 @@ func reviewCommand() *cli.Command {
 			&cli.BoolFlag{Name: "diff", Usage: "show how each file differs from what the host had", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "all", Usage: "list every file, and not just a screenful", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "watch", Usage: "go on, and explain each refusal as it happens", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "interactive", Aliases: []string{"i"}, Usage: "go through the files, to approve, revert or leave each", DisableDefaultText: true},
 			&cli.StringFlag{Name: "task", Usage: "only what the task `ID` wrote"},
 			outputFlag(), stateDirFlag(),
 		},
@@ -36,6 +37,13 @@ func reviewCommand() *cli.Command {
 
 func review(c *cli.Context) error {
 	q, began := client.ReviewQuery{Task: c.String("task"), Diff: c.Bool("diff")}, time.Now().Truncate(time.Millisecond)
+	if c.Bool("interactive") {
+		if c.Bool("watch") || wantsJSON(c) {
+			return usagef("--interactive goes with neither --watch nor JSON")
+		} else if err := needTerminal("--interactive", "review -o json"); err != nil {
+			return err
+		}
+	}
 	if c.Args().Present() {
 		r, err := routeTo(c.Args().First())
 		if q.Path = r.file; err != nil {
@@ -53,6 +61,14 @@ func review(c *cli.Context) error {
 	if q.Task != "" && len(found.Files)+found.Others == 0 && !c.Bool("watch") && !in.hasLogged(c, q.Task) {
 		return usagef("no task named %q has run", q.Task)
 	}
+	if c.Bool("interactive") && len(found.Files) > 0 {
+		if err := in.watch(c, q, found.Files); err != nil {
+			return err
+		}
+		if found, err = in.Review(c.Context, q); err != nil { // what is left
+			return err
+		}
+	}
 	if !wantsJSON(c) {
 		printReview(found, c.Bool("all"), q.Diff)
 	}
@@ -66,7 +82,7 @@ func review(c *cli.Context) error {
 	case err != nil:
 		return err
 	case c.Bool("watch"):
-		return watch(c, in, q, began)
+		return followHandoffs(c, in, q, began)
 	case len(found.Files) > 0:
 		return exit{statusNo, nil}
 	case len(found.Unread) > 0:
@@ -170,8 +186,8 @@ func printFinding(file *client.File, diff bool) {
 	printHunks(os.Stdout, file.Diff)
 }
 
-// watch explains refusals, since a refused program rarely says which file it was.
-func watch(c *cli.Context, in instance, q client.ReviewQuery, since time.Time) error {
+// followHandoffs explains refusals, since a refused program rarely says which file it was.
+func followHandoffs(c *cli.Context, in instance, q client.ReviewQuery, since time.Time) error {
 	fmt.Fprintln(os.Stderr, "seamwall: watching for handoffs (Ctrl-C ends this)")
 	status, err := in.Status(c.Context)
 	if err == nil && slices.ContainsFunc(status.Features, func(f client.Feature) bool { return f.Fallback == policy.Scan }) {

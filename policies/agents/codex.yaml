@@ -22,7 +22,7 @@ settings:
   - {file: $CODEX_HOME/hooks.json, format: json, run: "*.command"}
   - {file: $CODEX_HOME/auth.json, format: json, take: tokens.account_id}
 # It goes on without a WebSocket, and without the catalogue of plug-ins that it looks for at each start.
-expected: ["codex → WEBSOCKET *", "codex → *chatgpt.com*", "*.githubusercontent.com", "codex → *github*", api.github.com, "git-remote-http → github.com"]
+expected: ["codex → WEBSOCKET *", "codex → *chatgpt.com*", "*.githubusercontent.com", "codex → *github*", "git-remote-http → github.com"]
 tell:
   pipes: {done: '{"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": $json}}'}
 signIn: [{preset: codex@1}]

@@ -51,6 +51,9 @@ func newUser(t *testing.T) *user {
 	u.project = u.home + "/src/app"
 	var path []string
 	for _, pair := range [][2]string{{cache + "/consumers", ".nvm/versions/node/v22"}, {cache + "/consumers-managers", "opt/managers"}, {os.Getenv("SEAMWALL_TEST_GO"), "sdk/go"}} {
+		if pair[0] == "" && testing.Short() { // a guest has no Go
+			continue
+		}
 		at := filepath.Join(u.home, pair[1])
 		u.sh("mkdir -p " + at)
 		h.Must(t, unix.Mount(pair[0], at, "", unix.MS_BIND, ""), unix.Mount("", at, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/seamwall/seamwall/tests/bed"
@@ -26,23 +27,38 @@ var vendors = strings.Fields(`api.anthropic.com platform.claude.com api.openai.c
 
 type object = map[string]any
 
-// model is a mock of five APIs. Told "task NAME", it has the agent's shell run the script of that name, and then says that it has finished.
+// model is a mock of five APIs. Told "task NAME", it has the agent's shell run the scripts of that name in turn, and then says that it has finished.
 var model = struct {
 	sync.Mutex
-	scripts  map[string]string
+	scripts  map[string][]string
+	turns    map[string]int      // how many scripts it has asked for
 	bodies   map[string][]string // by task
 	keys     map[string][]string
 	spent    map[string]bool // refresh tokens
 	renewals int
-}{scripts: map[string]string{}, bodies: map[string][]string{}, keys: map[string][]string{}, spent: map[string]bool{}}
+}{scripts: map[string][]string{}, turns: map[string]int{}, bodies: map[string][]string{}, keys: map[string][]string{}, spent: map[string]bool{}}
 
-// prompt returns what has the model run a script.
-func prompt(script string) string {
+// prompt returns what has the model run some scripts.
+func prompt(scripts ...string) string {
 	model.Lock()
 	defer model.Unlock()
 	name := fmt.Sprintf("task%03dx", len(model.scripts))
-	model.scripts[name] = script
+	model.scripts[name] = scripts
 	return name
+}
+
+// awaitTurn waits until the model has asked for so many of a prompt's scripts. An agent is slow to start in a guest.
+func awaitTurn(t *testing.T, prompt string, turn int) {
+	t.Helper()
+	for deadline := time.Now().Add(5 * h.Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		model.Lock()
+		reached := model.turns[prompt]
+		model.Unlock()
+		if reached >= turn {
+			return
+		}
+	}
+	t.Fatalf("the agent has not come to turn %d", turn)
 }
 
 // sent returns all that the model was sent for a prompt, and with which keys.
@@ -136,14 +152,19 @@ var shellTool = regexp.MustCompile(`"name": ?"(Bash|bash|run_shell_command|exec_
 func converse(w http.ResponseWriter, r *http.Request, body, key string) {
 	names := append([]string{""}, taskName.FindAllString(body, -1)...)
 	task := slices.Max(names)
-	id := "call_" + strings.TrimPrefix(task, "task")
+	var id, script string
 	model.Lock()
-	script := model.scripts[task]
+	for i, each := range model.scripts[task] {
+		if id = fmt.Sprint("call_", strings.TrimPrefix(task, "task"), i); !strings.Contains(body, id) && shellTool.MatchString(body) {
+			script, model.turns[task] = each, i+1
+			break
+		}
+	}
 	model.bodies[task], model.keys[task] = append(model.bodies[task], body), append(model.keys[task], key)
 	model.Unlock()
 
 	tool, text := "", "finished-"+strings.TrimPrefix(task, "task")
-	if match := shellTool.FindStringSubmatch(body); match != nil && script != "" && !strings.Contains(body, id) {
+	if match := shellTool.FindStringSubmatch(body); match != nil && script != "" {
 		tool = match[1]
 	}
 	input := object{"command": script, "description": id}

@@ -122,6 +122,16 @@ func LiveRemedy(e *event.Event) string {
 	return remedy(e, Command()+" allow --task "+text.ShellWord(e.Task.ID)+" ")
 }
 
+// Grant returns the destination or socket that `allow` would take to lift a refusal, or "".
+func Grant(e *event.Event) string {
+	const allow = "allow "
+	word, isGrant := strings.CutPrefix(remedy(e, allow), allow)
+	if !isGrant || strings.ContainsAny(word, ` $\`) { // it says more, or has had to be quoted with care
+		return ""
+	}
+	return strings.Trim(word, "'")
+}
+
 func remedy(e *event.Event, allow string) string {
 	if e.File != nil {
 		switch file := text.ShellWord(e.File.Path); {

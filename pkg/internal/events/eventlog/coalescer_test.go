@@ -87,6 +87,35 @@ func TestNoFloodHidesARefusalOfAnotherSort(t *testing.T) {
 	}
 }
 
+func TestCommandsAreCountedExactlyAndHideNothing(t *testing.T) {
+	dir := t.TempDir()
+	const commands = 3 * execBurst
+	task, process := &event.Task{ID: "a"}, &event.Process{PID: 1}
+	synctest.Test(t, func(t *testing.T) {
+		c := NewCoalescer(open(t, dir))
+		for i := range commands {
+			c.Add(event.Event{Kind: event.KindExec, Reason: event.ReasonRan, Count: 1, Task: task, Process: process})
+			c.Add(event.Event{Kind: event.KindExec, Reason: event.ReasonWrote, Count: 1, Task: task, Process: process, File: &event.File{Path: "a.o"}})
+			if i%1000 == 0 {
+				c.log.Sync(patience)
+			}
+		}
+		c.Add(refusal("a", "refused.test"))
+		c.Add(event.Event{Kind: event.KindExec, Reason: event.ReasonWrote, Count: 1, Task: task, Process: process, File: &event.File{Path: "hook", Use: "exec"}})
+		c.Close()
+		time.Sleep(time.Minute)
+	})
+	events, counts := readChain(t, dir), map[string]uint64{}
+	for _, e := range events {
+		if counts[string(e.Kind)+" "+string(e.Reason)] += e.Count; e.File != nil {
+			counts[e.File.Path]++
+		}
+	}
+	if counts["exec ran"] != commands || counts["dns "] != 1 || counts["hook"] != 1 || len(events) > 2*execBurst+10 {
+		t.Errorf("%d events count %v", len(events), counts)
+	}
+}
+
 func TestARecordedEventWaitsItsTurnAndIsNeverLost(t *testing.T) {
 	dir := t.TempDir()
 	const distinct = recordBurst + 3*recordsPerSecond

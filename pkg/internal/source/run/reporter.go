@@ -28,7 +28,8 @@ type reporter struct {
 	out       io.Writer
 	lineEnd   string
 	notify    notifier // if it is set, it gets the refusals
-	expected  []string // those that are left to the summary
+	agent     *agent   // may be nil
+	decline   func(name string)
 	published []uint16
 	teller    *teller  // may be nil
 	later     []string // what waits for the end, unless it is nil
@@ -96,11 +97,13 @@ func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task)
 func (r *reporter) add(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	isExpected := text.Selects(r.expected, describe.Attempt(e))
-	if r.teller != nil && !isExpected {
+	isExpected, isOwn := r.agent.expects(e)
+	if r.teller != nil && !isOwn {
 		r.teller.add(e)
 	}
-	if e.Reason == event.ReasonAsked && !isExpected && r.later == nil {
+	if e.Reason == event.ReasonAsked && isOwn {
+		r.decline(e.Destination.Name)
+	} else if e.Reason == event.ReasonAsked && r.later == nil {
 		r.showf("asked: %s (%s allow --task %s %s, or deny)", describe.Attempt(e), describe.Command(), e.Task.ID, text.ShellWord(describe.Target(e)))
 	}
 	if d := e.Destination; e.Reason == event.ReasonPortMoved && d != nil {

@@ -49,9 +49,8 @@ func (p *Plan) Run(ctx context.Context, c *client.Client, spec client.TaskSpec, 
 	defer signal.Stop(signals)
 
 	report := newReporter(os.Stderr, p.notify)
-	if report.published = p.opts.Publish; p.agent != nil {
-		report.expected = p.agent.Expected
-	}
+	report.published, report.agent = p.opts.Publish, p.agent
+	report.decline = func(name string) { _, _ = c.Deny(ctx, task.ID, name) } // or else the person is asked
 	if task.Paused != (client.Paused{}) {
 		task.Warnings = append(task.Warnings, describe.Pause(task.Paused))
 	}

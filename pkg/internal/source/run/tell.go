@@ -119,3 +119,13 @@ func (p *Plan) tell(ctx context.Context, t *teller, name, template string) {
 		return nil
 	})
 }
+
+// expects reports whether an event is of a refusal that the agent does without, and whether that is the agent's own and so no tool's.
+func (a *agent) expects(e *event.Event) (isExpected, isOwn bool) {
+	if a == nil || e.Kind == event.KindExec {
+		return false, false
+	}
+	// A resolver that asks several servers has closed its socket by the time of its later questions.
+	isOwn = (e.Process == nil || describe.Program(e.Process) == a.Command) && text.Selects(a.Expected, a.Command+" → "+describe.Target(e))
+	return isOwn || text.Selects(a.Expected, describe.Attempt(e)), isOwn
+}
