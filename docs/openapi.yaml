@@ -231,6 +231,7 @@ paths:
       parameters:
         - {name: task, in: query, schema: {type: string}}
         - {name: kind, in: query, schema: {type: string}}
+        - {name: except, in: query, description: A kind to leave out, schema: {type: string}}
         - {name: verdict, in: query, schema: {type: string}}
         - {name: since, in: query, schema: {type: string, format: date-time}}
         - {name: until, in: query, schema: {type: string, format: date-time}}

@@ -73,7 +73,7 @@ func choices(command *cli.Command, valueOf, typed string) (words []string) {
 	case valueOf != "":
 		return map[string][]string{
 			"output": {"text", "json"}, "o": {"text", "json"}, "mode": {"enforce", "audit"}, "only": {client.FeatureEgress, client.FeatureHandoff},
-			"kind": stringsOf(event.Kinds()), "verdict": stringsOf(event.Verdicts()),
+			"kind": stringsOf(event.Kinds()), "except": stringsOf(event.Kinds()), "verdict": stringsOf(event.Verdicts()),
 			"agent": {"claude", "codex", "copilot", "gemini", "opencode"}, "isolation": {"bubblewrap", "none"},
 		}[valueOf]
 	case strings.HasPrefix(typed, "-"):

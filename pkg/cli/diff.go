@@ -128,7 +128,7 @@ func showDiff(c *cli.Context, u snapshot.User, q snapshot.Query) error {
 			return errors.Join(err, printJSON(line))
 		}
 		printChange(out, line)
-		return errors.Join(err, c.Context.Err())
+		return errors.Join(err, c.Err())
 	})
 	for _, b := range bulks {
 		fmt.Fprintf(out, "%-8s %s/ (files: %d made, %d changed, %d deleted)\n", "in", near(b.path), b.counts["made"], b.counts["changed"], b.counts["deleted"])

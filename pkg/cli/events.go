@@ -30,6 +30,7 @@ func eventsCommand() *cli.Command {
 			&cli.IntFlag{Name: "last", Usage: "only the latest `N`", DefaultText: "all"},
 			&cli.StringFlag{Name: "task", Usage: "only those of the task `ID`"},
 			&cli.StringFlag{Name: "kind", Usage: "only those of one `KIND`"},
+			&cli.StringFlag{Name: "except", Usage: "all but those of one `KIND`, such as exec"},
 			&cli.StringFlag{Name: "verdict", Usage: "only one `VERDICT`: allowed, denied or audited"},
 			&cli.StringFlag{Name: "reason", Usage: "only those with one `REASON`"},
 			&cli.StringFlag{Name: "policy", Usage: "only those of tasks under the policy `NAME`"},
@@ -87,13 +88,14 @@ func parseEventQuery(c *cli.Context) (q client.EventQuery, err error) {
 		Last:   c.Int("last"), Follow: c.Bool("follow"),
 	}
 	q.After, q.Reason, q.Policy = c.Uint64("after"), event.Reason(c.String("reason")), c.String("policy")
+	q.Except = event.Kind(c.String("except"))
 	if q.Since, q.Until, err = parsePeriod(c); err == nil && q.Follow && !q.Until.IsZero() {
 		err = usagef("--follow has no end, so it does not go with --until")
 	}
 	if c.IsSet("last") && q.Last <= 0 {
 		err = usagef("--last takes a number above 0")
 	}
-	return q, errors.Join(err, checkWord("kind", q.Kind, event.Kinds()),
+	return q, errors.Join(err, checkWord("kind", q.Kind, event.Kinds()), checkWord("kind", q.Except, event.Kinds()),
 		checkWord("verdict", q.Verdict, event.Verdicts()), checkWord("reason", q.Reason, event.Reasons()))
 }
 

@@ -142,7 +142,7 @@ type EventQuery struct {
 // Events yields events in order. After an error it yields no more.
 func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Event, error] {
 	path := withQuery("events", map[string]any{
-		"task": q.Task, "kind": q.Kind, "verdict": q.Verdict, "reason": q.Reason, "policy": q.Policy,
+		"task": q.Task, "kind": q.Kind, "verdict": q.Verdict, "reason": q.Reason, "policy": q.Policy, "except": q.Except,
 		"since": q.Since, "until": q.Until, "after": q.After, "last": max(q.Last, 0), "follow": q.Follow,
 	})
 	return func(yield func(*event.Event, error) bool) {

@@ -165,6 +165,7 @@ type Filter struct {
 	Reason  Reason
 	Policy  string
 	Until   time.Time // only events before it
+	Except  Kind
 }
 
 // Match reports whether the filter selects e.
@@ -172,6 +173,7 @@ func (f Filter) Match(e *Event) bool {
 	return e.Seq > f.After &&
 		(f.Task == "" || e.Task != nil && e.Task.ID == f.Task) &&
 		(f.Kind == "" || e.Kind == f.Kind) &&
+		(f.Except == "" || e.Kind != f.Except) &&
 		(f.Verdict == "" || e.Verdict == f.Verdict) &&
 		(f.Reason == "" || e.Reason == f.Reason) &&
 		(f.Policy == "" || e.Task != nil && e.Task.Policy == f.Policy) &&

@@ -70,7 +70,7 @@ func TestWorkingBesideAnAgent(t *testing.T) {
 	story := html.UnescapeString(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(string(page), ""))
 	for _, step := range steps {
 		if !regexp.MustCompile(step).MatchString(story) {
-			t.Errorf("no %s in\n%s", step, story[strings.Index(story, "What it did"):])
+			t.Errorf("no %s in\n%s", step, story)
 		}
 	}
 

@@ -49,7 +49,7 @@ func TestRecordTellsOneStory(t *testing.T) {
 		`rm preciousrun by sh -c.*deleted \S+/precious`, `tee tool.sh.*wrote \S+/tool.shlater, on the host, /usr/bin/dash`, `curl -s http://203.0.113.20:7/run by.*was refused 203.0.113.20:7`,
 	} {
 		if !regexp.MustCompile(step).MatchString(story) {
-			t.Errorf("no %s in\n%s", step, story[strings.Index(story, "What it did"):])
+			t.Errorf("no %s in\n%s", step, story)
 		}
 	}
 }

@@ -14,8 +14,11 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// How long deeds wait in the kernel while tasks are busy, and otherwise. The ring holds about 1,700.
-const busyPoll, idlePoll = 50 * time.Millisecond, 250 * time.Millisecond
+// The ring holds about 1,700 deeds. Waking up costs more than logging one does, so they wait until there may be many.
+const (
+	idlePoll, busyPoll = 400 * time.Millisecond, 50 * time.Millisecond
+	busy               = 50 // in one turn
+)
 
 // deeds is the kernel's record of what tasks run, write and delete.
 type deeds struct {
@@ -30,25 +33,25 @@ func (g *Guard) followDeeds() {
 			return
 		case <-time.After(wait):
 		}
-		if wait = idlePoll; g.LogDeeds() {
+		if wait = idlePoll; g.LogDeeds() >= busy {
 			wait = busyPoll
 		}
 	}
 }
 
-// LogDeeds logs what tasks have run so far, and reports whether there was anything.
-func (g *Guard) LogDeeds() (found bool) {
+// LogDeeds logs what tasks have run so far, and returns how many deeds that was.
+func (g *Guard) LogDeeds() (found int) {
 	g.deeds.mu.Lock()
 	defer g.deeds.mu.Unlock()
 	if g.deeds.ring == nil {
-		return false
+		return 0
 	}
 	_, err := g.deeds.ring.Drain(func(d kernel.Deed) {
-		found = true
+		found++
 		g.logDeed(d)
 	})
-	if logError("read what tasks ran", err); !found {
-		return false
+	if logError("read what tasks ran", err); found == 0 {
+		return 0
 	}
 	counts, err := g.Kernel.TakeUnrecorded()
 	logError("count what tasks ran", err)
@@ -57,7 +60,7 @@ func (g *Guard) LogDeeds() (found bool) {
 			g.Emit(event.Event{Kind: event.KindExec, Reason: event.ReasonRan, Count: count, Task: task})
 		}
 	}
-	return true
+	return found
 }
 
 func (g *Guard) logDeed(d kernel.Deed) {

@@ -83,7 +83,7 @@ func (w *HostWrites) read(from func([]byte) (int, error)) error {
 func (w *HostWrites) Stop() {
 	if w != nil && w.events.SetReadDeadline(time.Unix(1, 0)) == nil {
 		<-w.done
-		go w.events.Close() // which waits for a grace period of the kernel's
+		go func() { _ = w.events.Close() }() // which waits for a grace period of the kernel's
 	}
 }
 

@@ -104,7 +104,7 @@ func (s *Store) isEmpty() bool { return len(runsIn(s.runsFolder())) == 0 }
 func (s *Store) collect() error {
 	var trees []*node
 	for _, r := range runsIn(s.runsFolder()) {
-		for _, d := range []digest{r.record.Before, r.record.After} {
+		for _, d := range []digest{r.Before, r.After} {
 			tree, err := s.tree(d)
 			if trees = append(trees, tree); r.fault != nil && !errors.Is(r.fault, errDamaged) || err != nil && !errors.Is(err, errDamaged) {
 				return errors.Join(r.fault, err)

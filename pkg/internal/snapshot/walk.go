@@ -149,7 +149,7 @@ func (w *walk) read(p pending, digestOf func(f *os.File, size int64) (digest, in
 	f, err := openFile(p.path)
 	if err != nil {
 		p.Unkept = "it cannot be read: " + err.Error()
-		return nil //nolint:nilerr // the node has it
+		return nil
 	}
 	defer f.Close()
 	var s unix.Stat_t

@@ -91,7 +91,7 @@ func (a *Server) routes() http.Handler {
 			}
 		})
 	}
-	route("GET /v1/events task kind verdict reason policy since until after last follow", a.streamEvents)
+	route("GET /v1/events task kind except verdict reason policy since until after last follow", a.streamEvents)
 	for text, handle := range map[string]handler{
 		"GET /v1/status":                       func(*http.Request) (any, error) { return a.Status(), nil },
 		"POST /v1/checkpoints":                 rootOnly(a.checkpoint),

@@ -18,7 +18,7 @@ import (
 
 func parseEventQuery(values url.Values) (client.EventQuery, error) {
 	q := client.EventQuery{Filter: event.Filter{Task: values.Get("task"), Kind: event.Kind(values.Get("kind")), Verdict: event.Verdict(values.Get("verdict"))}}
-	q.Reason, q.Policy = event.Reason(values.Get("reason")), values.Get("policy")
+	q.Reason, q.Policy, q.Except = event.Reason(values.Get("reason")), values.Get("policy"), event.Kind(values.Get("except"))
 	var errs [5]error
 	q.Since, errs[0] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("since"), "0001-01-01T00:00:00Z"))
 	q.Until, errs[1] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("until"), "0001-01-01T00:00:00Z"))
@@ -32,10 +32,13 @@ func parseEventQuery(values url.Values) (client.EventQuery, error) {
 		return q, errors.New("after and last take a whole number that is not negative")
 	case errs[4] != nil:
 		return q, errors.New("follow is neither true nor false")
-	case q.Kind != "" && !slices.Contains(event.Kinds(), q.Kind):
-		return q, fmt.Errorf("unknown kind %.40q (valid: %s)", q.Kind, event.Kinds())
 	case q.Verdict != "" && !slices.Contains(event.Verdicts(), q.Verdict):
 		return q, fmt.Errorf("unknown verdict %.40q (valid: allowed, denied, audited)", q.Verdict)
+	}
+	for _, kind := range []event.Kind{q.Kind, q.Except} {
+		if kind != "" && !slices.Contains(event.Kinds(), kind) {
+			return q, fmt.Errorf("unknown kind %.40q (valid: %s)", kind, event.Kinds())
+		}
 	}
 	return q, nil
 }

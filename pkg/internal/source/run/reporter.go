@@ -75,7 +75,7 @@ func (r *reporter) warn(message string) {
 
 // follow returns once the task has ended, or the context has. It outlasts a restart of the daemon.
 func (r *reporter) follow(ctx context.Context, c *client.Client, t *client.Task) {
-	query := client.EventQuery{Filter: event.Filter{Task: t.ID, After: t.Seq}, Follow: true}
+	query := client.EventQuery{Filter: event.Filter{Task: t.ID, After: t.Seq, Except: event.KindExec}, Follow: true}
 	for {
 		for e, err := range c.Events(ctx, query) {
 			if err != nil {

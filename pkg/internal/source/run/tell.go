@@ -122,7 +122,7 @@ func (p *Plan) tell(ctx context.Context, t *teller, name, template string) {
 
 // expects reports whether an event is of a refusal that the agent does without, and whether that is the agent's own and so no tool's.
 func (a *agent) expects(e *event.Event) (isExpected, isOwn bool) {
-	if a == nil || e.Kind == event.KindExec {
+	if a == nil {
 		return false, false
 	}
 	// A resolver that asks several servers has closed its socket by the time of its later questions.
