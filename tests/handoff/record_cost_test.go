@@ -20,12 +20,12 @@ const manyExecs = `echo '#include "h1.h"
 
 // BenchmarkRecord sets a build of 10,000 execs, with their arguments recorded and all else guarded, against one with no Seamwall.
 func BenchmarkRecord(b *testing.B) {
-	const execs, execsPerFile = 10_000, 5
+	const execs, execsPerFile, slices = 10_000, 5, 50 // the guest's clock can jump, so the median slice counts
 	dir := mount(b, "ext4")
-	root(b, dir, fmt.Sprint(copyTools, "\nFILES=", execs/execsPerFile, "\n", manyExecs))
+	root(b, dir, fmt.Sprint(copyTools, "\nFILES=", execs/execsPerFile/slices, "\n", manyExecs))
 	const clean = "rm -rf unpacked; mkdir -m 777 unpacked; sync; sleep 3"
 	root(b, dir, clean)
-	run := h.Shared.Run(b, dir, "--policy", h.PolicyFile(b, "{record: {arguments: true}}"), "probe", "cost", "build", "1")
+	run := h.Shared.Run(b, dir, "--policy", h.PolicyFile(b, "{record: {arguments: true}}"), "probe", "cost", "build", fmt.Sprint(slices))
 	recorded, logged := cost(b, run.Cmd), 0
 	for _, e := range run.Events(b) {
 		if e.Reason == event.ReasonRan && e.Command != nil {
@@ -36,6 +36,6 @@ func BenchmarkRecord(b *testing.B) {
 	h.Shared.Call(b, "reset").Want(b, 0)
 	time.Sleep(10 * time.Second) // for the kernel to let go of the programs and their maps
 	root(b, dir, clean)
-	plain := cost(b, hostCommand(dir, h.Public+"/probe", "cost", "build", "1"))
-	fmt.Printf("BenchmarkRecord 1 %.0f instructions %.3f seamwall-time %.0f added-per-exec\n", plain, recorded/plain, (recorded-plain)/execs)
+	plain := cost(b, hostCommand(dir, h.Public+"/probe", "cost", "build", fmt.Sprint(slices)))
+	fmt.Printf("BenchmarkRecord 1 %.0f instructions %.3f seamwall-time %.0f added-per-exec\n", plain*slices, recorded/plain, (recorded-plain)*slices/execs)
 }
