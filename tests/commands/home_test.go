@@ -132,6 +132,13 @@ func TestSandboxFollowsNothingThatATaskLeft(t *testing.T) {
 	r.host("rmdir victim").Want(t, 0)
 }
 
+func TestSandboxHasItsCallersUmask(t *testing.T) {
+	r := newResident(t, "mkdir -p app")
+	run := r.prepare("app", "umask")
+	run.Path, run.Args = "/bin/sh", append([]string{"sh", "-c", `umask 027; exec "$0" "$@"`}, run.Args...)
+	run.Finish(t).Want(t, 0, "0027")
+}
+
 func TestSandboxHidesWhatItIsTold(t *testing.T) {
 	r := newResident(t, `put .gitconfig '[user]\nname = a\nemail = a@b'; cd app; git init -q; put .env.example example; for f in 'my tracked.pem' vault/a; do put "$f" committed; done; git add -A; git commit -qm a
 		for f in .env a/b/.env.local config/keys/prod.key private/a real 'my tracked.pem' vault/a vault/b; do put "$f"; done; ln -s real .env.link; put config/keys/a.pub public`)

@@ -23,7 +23,7 @@ func (l List) Assemble(folder string, spareProc bool) error {
 	if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")); err != nil {
 		return fmt.Errorf("make a mount namespace: %w", err)
 	}
-	unix.Umask(0) // which the thread no longer shares
+	defer unix.Umask(unix.Umask(0)) // which the thread no longer shares, and the task inherits
 	trees := make([]int, len(l))
 	for i, m := range l { // first, so that none holds a copy of the root
 		var err error
