@@ -3,6 +3,7 @@ package gateway
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -28,9 +29,9 @@ func TestMain(m *testing.M) {
 	cache, err := debian.Cache()
 	sdkFolder = filepath.Join(cache, strings.ReplaceAll(sdk[1:], "/", "-"))
 	if _, absent := os.Stat(sdkFolder + "/package-lock.json"); err == nil && absent != nil && !bed.Entered() { // while there is still a route out
-		install := exec.Command("npm", "install", "--prefix", sdkFolder, "--ignore-scripts", "--no-audit", "--no-fund", sdk)
-		install.Stderr = os.Stderr
-		err = install.Run()
+		install := exec.Command("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", sdk)
+		install.Dir, install.Stderr = sdkFolder, os.Stderr // --prefix would lose the machine's own settings
+		err = errors.Join(os.MkdirAll(sdkFolder, 0o755), os.WriteFile(sdkFolder+"/package.json", []byte("{}"), 0o644), install.Run())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "install", sdk, err)

@@ -65,6 +65,7 @@ func begin(t *testing.T, daemon *h.Daemon, dir string, flags ...string) *session
 	s := &session{Run: daemon.Run(t, dir, append(flags, "--quiet", "--", "sh")...)}
 	input, err1 := s.StdinPipe()
 	output, err2 := s.StdoutPipe()
+	s.Stderr = os.Stderr // which has only why it cannot start
 	h.Must(t, err1, err2, s.Start())
 	s.input, s.output = input, bufio.NewReader(output)
 	t.Cleanup(s.end)

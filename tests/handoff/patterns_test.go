@@ -59,7 +59,6 @@ func programPatterns() []pattern {
 		{"the host's own link", "", plant("first"), "ln first f; rm first; ./f", "dash exec f"},
 		{"the host's own sed", "", plant("f"), "sed -i s/a/a/ f; ./f", "dash exec f"},
 		{"a shared mapping", `printf '#!/bin/sh\n: >nil\n' >f; chmod +x f`, python + `'import mmap, os; mmap.mmap(os.open("f", 2), 0)[13:16] = b"ran"'`, "./f", "dash exec f"},
-		{"io_uring", "touch f; chmod +x f", "probe uring f '#!/bin/sh\n: >ran'", "./f", "dash exec f"},
 	}
 }
 
@@ -187,6 +186,13 @@ func tryEachMode(t *testing.T, patterns []pattern, byDefault string) {
 	t.Run("off", func(t *testing.T) { try(t, patterns, "", "--policy", h.PolicyFile(t, "{handoff: {mode: off}}")) })
 	t.Run("audit", func(t *testing.T) { try(t, patterns, "audited", "--mode", "audit") })
 	t.Run("enforce", func(t *testing.T) { try(t, patterns, byDefault) })
+}
+
+// The sandbox of run has no io_uring, but a container may.
+func TestWriteThroughARing(t *testing.T) {
+	ring := []pattern{{"io_uring", "touch f; chmod +x f", "probe uring f '#!/bin/sh\n: >ran'", "./f", "dash exec f"}}
+	try(t, ring, "", "--isolation", "none", "--policy", h.PolicyFile(t, "{handoff: {mode: off}}"))
+	try(t, ring, "denied", "--isolation", "none")
 }
 
 func standIns(t testing.TB) {

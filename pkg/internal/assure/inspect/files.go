@@ -228,8 +228,8 @@ func (s *sight) lookAt(file string, open opener) {
 	if s.looked[file] {
 		return
 	}
-	s.looked[file] = true
-	if f, err := open(); err == nil {
+	if f, err := open(); err == nil { // a mount of one file opens only as a mount
+		s.looked[file] = true
 		defer f.Close()
 		s.socket(f, onHost)
 		s.credential(f, kinds...)
