@@ -215,6 +215,11 @@ static __always_inline bool is_stale(const struct flow *flow, const struct task 
 	return flow->ruleset != task->ruleset || (task->paused_until && flow->key.audited && !audited(task));
 }
 
+static __always_inline __u8 proofs(__u8 checks)
+{
+	return checks & ~CHECK_SCREEN;
+}
+
 // Whether a ruleset allows an open flow. Its name counts even after the address
 // has expired, but it can give no further proof of that name.
 __noinline int still_allowed(const struct flow *flow, __u32 ruleset)
@@ -224,24 +229,33 @@ __noinline int still_allowed(const struct flow *flow, __u32 ruleset)
 
 	struct peer peer = flow->key.peer;
 	struct port_rule *rule = find_port(ruleset, flow->key.name, &peer);
-	bool by_name = flow->key.name && rule && allows(rule->reason) && (!rule->checks || rule->checks & flow->checks & ~CHECK_PROXY);
+	bool is_named = flow->key.name && rule;
+	// A name that was only seen, at an address that a rule allowed, was never resolved to it.
+	bool was_seen = flow->checks == CHECK_SCREEN && flow->key.reason == REASON_ADDRESS_RULE;
+	bool by_name = is_named && !was_seen && allows(rule->reason) &&
+		       (!proofs(rule->checks) || proofs(rule->checks) & flow->checks & ~CHECK_PROXY);
 	struct verdict verdict = {};
 
 	if (flow->state == FLOW_INBOUND || flow->key.reason == REASON_REPLY)
 		return allows(judge_caller(ruleset, &peer.addr, peer.protocol == IPPROTO_TCP ? peer.port : 0));
+	if (flow->state == FLOW_OPEN && flow->checks && is_named && rule->reason == REASON_DENY_RULE)
+		return false;
 	if (flow->proxy_port) {
 		peer.port = flow->proxy_port;
 		give_verdict(ruleset, &peer, &verdict, true);
-		return allows(verdict.reason) && (!verdict.checks || (verdict.checks & CHECK_PROXY && by_name));
+		return allows(verdict.reason) && (!proofs(verdict.checks) || (verdict.checks & CHECK_PROXY && by_name));
 	}
 	judge(ruleset, &peer, &verdict);
+	// On the web's ports it has given a name, which nobody looked at and which may be denied now.
+	if (flow->state == FLOW_OPEN && !flow->checks && verdict.checks & CHECK_SCREEN && (peer.port == 80 || peer.port == 443))
+		return false;
 	if (verdict.reason == REASON_ADDRESS_RULE)
-		return !verdict.checks || flow->state == FLOW_CHECKING;
+		return !proofs(verdict.checks) || flow->state == FLOW_CHECKING;
 	if (!verdict.name && verdict.reason != REASON_NOT_ALLOWED)
 		return false;
 	if (flow->state == FLOW_CHECKING)
 		return allows(verdict.reason);
-	return by_name || (!flow->checks && allows(verdict.reason) && !verdict.checks);
+	return by_name || (!proofs(flow->checks) && allows(verdict.reason) && !proofs(verdict.checks));
 }
 
 // Refuses a flow that was passing, and returns whether it goes on all the same.

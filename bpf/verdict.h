@@ -43,6 +43,7 @@ enum check {
 	CHECK_TLS = 1,
 	CHECK_HTTP = 2,
 	CHECK_PROXY = 4, // it is to a proxy, and what it asks for is judged
+	CHECK_SCREEN = 8, // it need give no name, and must give none that is denied
 };
 EXPORT_ENUM(check);
 

@@ -380,6 +380,7 @@ components:
         skipped: {type: array, items: {$ref: "#/components/schemas/File"}}
         unread: {type: array, items: {type: string}}
         reverted: {type: boolean}
+        deleted: {type: boolean, description: That is what reverts a hook that a task made.}
         saved: {type: string, description: Where the task's version is kept}
     Review:
       type: object

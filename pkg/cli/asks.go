@@ -91,7 +91,7 @@ func (in instance) askingTask(c *cli.Context) (string, error) {
 			}
 		}
 		if len(ids) == before {
-			return "", usagef("%s needs --task, since no task has asked for %.100s (seamwall tasks lists them)", c.Command.Name, item)
+			return "", usagef("%s needs --task, since no task has an open question about %.100s (seamwall tasks lists them)", c.Command.Name, item)
 		}
 	}
 	if ids = slices.Compact(slices.Sorted(slices.Values(ids))); len(ids) > 1 {

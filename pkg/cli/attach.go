@@ -26,6 +26,7 @@ func attachCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "task", Usage: "the task's `ID`"},
 			&cli.StringFlag{Name: "policy", Usage: "the policy in `FILE`, or one by name from the daemon's --policy-dir"},
+			&cli.StringFlag{Name: "resume", Usage: "carry on the task whose state suspend has printed to `FILE`, or - for standard input"},
 			&cli.StringSliceFlag{Name: "cgroup", Usage: "guard the cgroup v2 at `PATH`, and all below it"},
 			&cli.StringSliceFlag{Name: "interface", Usage: "guard the tap, or the node's end of the veth, called `NAME`"},
 			&cli.StringFlag{Name: "pid", Usage: "guard the cgroup of process `PID`, and the veths of its own network namespace"},
@@ -42,16 +43,19 @@ func attachCommand() *cli.Command {
 }
 
 func attach(c *cli.Context) error {
-	if c.String("task") == "" || c.String("policy") == "" {
-		return usagef("attach needs --task and --policy")
+	id := c.String("task")
+	if (id == "" || c.String("policy") == "") && !c.IsSet("resume") {
+		return usagef("attach needs --task and --policy, or --resume")
 	}
 	spec, err := attachSpec(c)
 	if err != nil {
 		return exit{statusUsage, err}
 	}
 	var file *policyFile
-	if file, spec.Policy, spec.PolicyName, err = policyFlag(c); err != nil {
-		return exit{statusUsage, err}
+	if c.IsSet("policy") {
+		if file, spec.Policy, spec.PolicyName, err = policyFlag(c); err != nil {
+			return exit{statusUsage, err}
+		}
 	}
 	in, err := ownInstance(c)
 	if err == nil {
@@ -68,7 +72,14 @@ func attach(c *cli.Context) error {
 			return answerOf(err)
 		}
 	}
-	task, err := in.Attach(c.Context, c.String("task"), spec)
+	if c.IsSet("resume") {
+		var suspended string
+		if spec.Resume, suspended, err = readSuspension(c, in, c.String("resume")); err != nil {
+			return err
+		}
+		id = cmp.Or(id, suspended)
+	}
+	task, err := in.Attach(c.Context, id, spec)
 	if err != nil {
 		return answerOf(err)
 	}
@@ -87,6 +98,9 @@ func attach(c *cli.Context) error {
 		return printJSON(task)
 	}
 	fmt.Printf("task %s is under policy %s (egress: %s, handoff: %s)\n", task.ID, task.Policy, task.Egress, task.Handoff)
+	if task.State == client.Quarantined {
+		fmt.Println("  it is still in quarantine, and can send nothing")
+	}
 	for _, path := range task.Cgroups {
 		fmt.Printf("  cgroup %s\n", text.Escape(path))
 	}

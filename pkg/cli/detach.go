@@ -30,6 +30,8 @@ func detachCommand() *cli.Command {
 			}
 			switch {
 			case err != nil:
+			case task.Policy == "":
+				fmt.Printf("task %s has ended, and its ID can serve another\n", task.ID)
 			case c.Bool("release"):
 				fmt.Printf("task %s has ended; what still runs is no longer enforced\n", task.ID)
 			case partsOf(task) == "":
@@ -62,6 +64,8 @@ func quarantineCommand() *cli.Command {
 			task, err := change(c.Context, in.taskID(c, c.Args().First()))
 			switch {
 			case err != nil:
+			case task.Policy == "":
+				fmt.Printf("task %s is attached to nothing, and that holds from when it is\n", task.ID)
 			case c.Bool("lift"):
 				fmt.Printf("task %s runs under policy %s\n", task.ID, task.Policy)
 			case task.Cgroup == "":

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -28,13 +29,15 @@ func eventsCommand() *cli.Command {
 			&cli.StringFlag{Name: "until", Usage: "only those before `TIME`"},
 			&cli.Uint64Flag{Name: "after", Usage: "only those after `SEQ`, to resume a stream", DefaultText: "all"},
 			&cli.IntFlag{Name: "last", Usage: "only the latest `N`", DefaultText: "all"},
-			&cli.StringFlag{Name: "task", Usage: "only those of the task `ID`"},
+			&cli.StringFlag{Name: "task", Usage: "only those of the last task with an `ID`, or of ID@INSTANCE"},
 			&cli.StringFlag{Name: "kind", Usage: "only those of one `KIND`"},
 			&cli.StringFlag{Name: "except", Usage: "all but those of one `KIND`, such as exec"},
 			&cli.StringFlag{Name: "verdict", Usage: "only one `VERDICT`: allowed, denied or audited"},
 			&cli.StringFlag{Name: "reason", Usage: "only those with one `REASON`"},
 			&cli.StringFlag{Name: "policy", Usage: "only those of tasks under the policy `NAME`"},
-			outputFlag(), stateDirFlag(),
+			&cli.StringSliceFlag{Name: "label", Usage: "only those of tasks with the label `KEY=VALUE`; may be repeated"},
+			&cli.StringFlag{Name: "destination", Usage: "only those about a `NAME`, *.NAME, an address or a CIDR"},
+			fromFlag(), outputFlag(), stateDirFlag(),
 		},
 		Before: wantArgs(0, 0), Action: showEvents,
 	}
@@ -89,6 +92,9 @@ func parseEventQuery(c *cli.Context) (q client.EventQuery, err error) {
 	}
 	q.After, q.Reason, q.Policy = c.Uint64("after"), event.Reason(c.String("reason")), c.String("policy")
 	q.Except = event.Kind(c.String("except"))
+	if q.Labels, q.Destination, err = eventlog.ParseNarrowing(c.StringSlice("label"), c.String("destination")); err != nil {
+		return q, usagef("%w", err)
+	}
 	if q.Since, q.Until, err = parsePeriod(c); err == nil && q.Follow && !q.Until.IsZero() {
 		err = usagef("--follow has no end, so it does not go with --until")
 	}
@@ -108,18 +114,23 @@ func showEvents(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.IsSet("after") {
+	read, isExported := in.read, c.IsSet("from")
+	if isExported {
+		read = visitExported
+	} else if c.IsSet("after") {
 		in.warnOfResumption(q.After)
 	}
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
 	reading := reading{EventQuery: q, idle: out.Flush, brief: wantsJSON(c), unsigned: !wantsJSON(c) && q.Kind == "" && q.Reason == ""}
-	err = in.read(c, reading, func(e *event.Event, line []byte) (err error) {
+	err = read(c, reading, func(e *event.Event, line []byte) (err error) {
 		// A shipper that finds this killed must not have been left half a line.
 		if out.Available() < len(line) {
 			err = out.Flush()
 		}
 		if err == nil && wantsJSON(c) {
 			_, err = out.Write(line)
+		} else if err == nil && isExported {
+			_, err = fmt.Fprintf(out, "%s  %s%s\n", text.Clip(e.Node, 253), eventLine(e), labelsOf(e.Task))
 		} else if err == nil {
 			_, err = fmt.Fprintln(out, eventLine(e))
 		}
@@ -136,6 +147,15 @@ func (in instance) warnOfResumption(after uint64) {
 	if head, err := eventlog.ReadHead(in.layout); err == nil && head.Last.Seq < after {
 		fmt.Fprintf(os.Stderr, "seamwall: warning: the log ends at event %d, so %d is of another log\n", head.Last.Seq, after)
 	}
+}
+
+func labelsOf(task *event.Task) (shown string) {
+	if task != nil {
+		for _, key := range slices.Sorted(maps.Keys(task.Labels)) {
+			shown += "  " + text.Clip(key+"="+task.Labels[key], 100)
+		}
+	}
+	return shown
 }
 
 var verdictColours = map[event.Verdict]colour{event.Allowed: green, event.Denied: red, event.Audited: yellow}
@@ -156,6 +176,6 @@ func eventLine(e *event.Event) string {
 	if e.Kind == event.KindHandoff {
 		what += describe.Aside(describe.Remedy(e))
 	}
-	return fmt.Sprintf("%s  %-12s  %-7s  %s  %s%s", e.Time.Local().Format(time.DateTime), task, e.Kind,
-		verdictColours[e.Verdict].paint(fmt.Sprintf("%-7s", e.Verdict)), what, describe.Aside(describe.Answer(e))+describe.Aside(describe.Amount(e.Count, e.Bytes)))
+	return fmt.Sprintf("%s  %-12s  %-7s  %s  %s%s", e.Time.Local().Format(time.DateTime), task, text.Escape(string(e.Kind)),
+		verdictColours[e.Verdict].paint(fmt.Sprintf("%-7s", text.Escape(string(e.Verdict)))), what, describe.Aside(describe.Answer(e))+describe.Aside(describe.Amount(e.Count, e.Bytes)))
 }

@@ -118,7 +118,7 @@ func explainPolicy(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	file, err := readPolicyFile(c.Args().First(), true)
+	file, err := readAnyKind(c.Args().First())
 	if err != nil {
 		return err
 	}
@@ -130,6 +130,12 @@ func explainPolicy(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	bounds, err := boundsOf(c, file.baselines)
+	if err != nil {
+		return err
+	}
+	audited := evaluator.Under(bounds, resolvconf.Read().Servers)
+	evaluator = evaluator.Under(slices.DeleteFunc(bounds, func(b *policy.Bound) bool { return b.Spec.Mode == policy.Audit }), resolvconf.Read().Servers)
 	// A task meets the verdict on its question before the one on its connection.
 	flow, d, more := q.Flow, evaluator.Check(q.Flow), ""
 	if lookup := evaluator.CheckQuestion(flow.Name); flow.Name != "" && !lookup.Allowed {
@@ -142,6 +148,13 @@ func explainPolicy(c *cli.Context) error {
 	if d.Entry != nil && d.Entry.Upstream && d.Entry.Deny {
 		d.Reason = event.ReasonGatewayOnly
 	}
+	firm := cmp.Or(evaluator.Forbids(flow), d.Baseline)
+	baseline := cmp.Or(firm, audited.Forbids(flow))
+	if baseline != "" && d.Reason != event.ReasonResolver && (firm != "" || d.Allowed) {
+		d, more = policy.Decision{Reason: event.ReasonBaseline}, ": "+baseline
+	} else {
+		firm, baseline = "", ""
+	}
 
 	result := struct {
 		Destination event.Destination `json:"destination"`
@@ -149,14 +162,15 @@ func explainPolicy(c *cli.Context) error {
 		Verdict     event.Verdict     `json:"verdict"`
 		Reason      event.Reason      `json:"reason"`
 		Rule        string            `json:"rule,omitempty"`
+		Baseline    string            `json:"baseline,omitempty"`
 		Verify      []policy.Verify   `json:"verify,omitempty"`
-	}{Destination: event.Destination{Name: flow.Name, Address: flow.Addr, Port: flow.Port, Protocol: string(flow.Protocol)}, Verdict: event.Allowed, Reason: d.Reason}
+	}{Destination: event.Destination{Name: flow.Name, Address: flow.Addr, Port: flow.Port, Protocol: string(flow.Protocol)}, Verdict: event.Allowed, Reason: d.Reason, Baseline: baseline}
 	if q.request.Method != "" {
 		result.Request = &event.Request{Method: q.request.Method, Path: q.request.Path}
 	}
 	status, because := 0, d.Reason.Meaning()
 	if !d.Allowed {
-		if result.Verdict, status = event.Denied, statusNo; p.Spec.Mode == policy.Audit {
+		if result.Verdict, status = event.Denied, statusNo; firm == "" && (p.Spec.Mode == policy.Audit || baseline != "") {
 			result.Verdict = event.Audited
 		}
 	}
@@ -171,6 +185,9 @@ func explainPolicy(c *cli.Context) error {
 	}
 	if d.HTTP {
 		result.Verify, because = append(result.Verify, policy.VerifyHTTP), because+"; the HTTP Host is checked"
+	}
+	if d.Screen {
+		because += "; a name that it gives must not be denied"
 	}
 	if d.Proxy {
 		because += "; what is asked of the proxy is judged"

@@ -118,6 +118,8 @@ func printFile(file *client.File) {
 	switch {
 	case file.Role == client.RoleFolder:
 		printFolder(file)
+	case file.Deleted:
+		fmt.Printf("%s: %s, as %s made it\n", shown, green.paint("deleted"), writerOf(file))
 	case file.Reverted && len(file.Entries) > 0 && file.Problem == "":
 		fmt.Printf("%s: %s, without these from %s:\n", shown, green.paint("reverted"), writerOf(file))
 		printEntries(file, len(file.Entries))

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/daemon"
 	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/events/evidence"
@@ -74,6 +75,21 @@ func printKey(c *cli.Context) error {
 	return err
 }
 
+// latestTask returns the full name of the last task with a selection's ID, if that has served others too.
+func (in instance) latestTask(s evidence.Selection) string {
+	name, reader := s.Task, eventlog.NewReader(in.layout.Events(), event.Filter{Task: s.Task, Since: s.Since, Until: s.Until})
+	if reader.Brief = true; s.Task == "" {
+		return ""
+	}
+	_ = reader.Read(1, func(e *event.Event, _ []byte) error { // the export reports what cannot be read
+		if noteEarlier(reader.Earlier); len(reader.Earlier) > 0 {
+			name = e.Task.FullName()
+		}
+		return nil
+	})
+	return name
+}
+
 func exportLog(c *cli.Context) (err error) {
 	selection := evidence.Selection{Task: c.String("task")}
 	if selection.Since, selection.Until, err = parsePeriod(c); err != nil {
@@ -91,6 +107,7 @@ func exportLog(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	selection.Task = in.latestTask(selection)
 	if err := in.sign(c); err != nil {
 		fmt.Fprintln(os.Stderr, "seamwall: warning: the last events have no checkpoint:", text.Escape(err.Error()))
 	}

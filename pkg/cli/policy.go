@@ -20,7 +20,7 @@ func policyCommand() *cli.Command {
 				Name: "check", Usage: "say what is wrong with policy files", ArgsUsage: "FILE...",
 				Flags: slices.Concat([]cli.Flag{
 					&cli.StringSliceFlag{Name: "against", Usage: "say what they would have refused of `EVENTS`, as for policy learn; may be repeated"},
-				}, selectionFlags(), []cli.Flag{outputFlag()}),
+				}, selectionFlags(), []cli.Flag{baselineFlag(), outputFlag(), stateDirFlag()}),
 				Before: wantArgs(1, -1), Action: checkPolicies,
 			},
 			initCommand(), learnCommand(), importCommand(), presetsCommand(),
@@ -30,7 +30,7 @@ func policyCommand() *cli.Command {
 					&cli.StringFlag{Name: "protocol", Value: "tcp", Usage: "`PROTOCOL`: tcp or udp"},
 					&cli.StringFlag{Name: "address", Usage: "the `ADDRESS` that the name resolves to", DefaultText: "a public one"},
 					&cli.StringFlag{Name: "name", Usage: "the `NAME` of the policy, in a file with several"},
-					outputFlag(),
+					baselineFlag(), outputFlag(), stateDirFlag(),
 				},
 				Before: wantArgs(2, 3), Action: explainPolicy,
 			},
@@ -53,16 +53,28 @@ func checkPolicies(c *cli.Context) error {
 	}
 	status := 0
 	var valid []*policy.Policy
-	for _, name := range c.Args().Slice() {
-		var result struct {
-			File     string           `json:"file"`
-			Valid    bool             `json:"valid"`
-			Policies []*policy.Policy `json:"policies,omitempty"`
-			Errors   []policy.Problem `json:"errors,omitempty"`
-			Warnings []policy.Problem `json:"warnings,omitempty"`
-			Notes    []string         `json:"notes,omitempty"`
+	var baselines []*policy.Baseline
+	files, faults := make([]*policyFile, c.NArg()), make([]error, c.NArg())
+	for i, name := range c.Args().Slice() {
+		if files[i], faults[i] = readAnyKind(name); faults[i] == nil {
+			baselines = append(baselines, files[i].baselines...)
 		}
-		file, err := readPolicyFile(name, true)
+	}
+	bounds, err := boundsOf(c, baselines)
+	if err != nil {
+		return err
+	}
+	for i, name := range c.Args().Slice() {
+		var result struct {
+			File      string             `json:"file"`
+			Valid     bool               `json:"valid"`
+			Policies  []*policy.Policy   `json:"policies,omitempty"`
+			Baselines []*policy.Baseline `json:"baselines,omitempty"`
+			Errors    []policy.Problem   `json:"errors,omitempty"`
+			Warnings  []policy.Problem   `json:"warnings,omitempty"`
+			Notes     []string           `json:"notes,omitempty"`
+		}
+		file, err := files[i], faults[i]
 		result.File, result.Valid = name, err == nil
 		if invalid := (*policy.ParseError)(nil); errors.As(err, &invalid) {
 			result.Errors, status = invalid.Problems, max(status, statusNo)
@@ -70,8 +82,9 @@ func checkPolicies(c *cli.Context) error {
 			result.Errors, status = []policy.Problem{{File: name, Message: err.Error()}}, statusNoAnswer
 		} else {
 			result.Policies, result.Warnings, valid = file.policies, file.warnings, append(valid, file.policies...)
+			result.Baselines = file.baselines
 			for _, p := range file.policies {
-				result.Notes = append(result.Notes, uploadNotes(p)...)
+				result.Notes = slices.Concat(result.Notes, narrowings(bounds, p), uploadNotes(p))
 			}
 		}
 
@@ -91,6 +104,9 @@ func checkPolicies(c *cli.Context) error {
 			}
 			for _, p := range file.policies {
 				fmt.Printf("%s: policy %q is valid (%s)\n", text.Escape(file.name), p.Metadata.Name, p.Digest()[:19])
+			}
+			for _, b := range file.baselines {
+				fmt.Printf("%s: baseline %q is valid\n", text.Escape(file.name), b.Metadata.Name)
 			}
 		}
 	}

@@ -13,17 +13,39 @@ import (
 )
 
 type policyFile struct {
-	name     string
-	realPath string // of the very file that was read; "" for a pipe
-	info     os.FileInfo
-	digest   string
-	policies []*policy.Policy
-	warnings []policy.Problem
+	name      string
+	realPath  string // of the very file that was read; "" for a pipe
+	info      os.FileInfo
+	digest    string
+	policies  []*policy.Policy
+	baselines []*policy.Baseline
+	warnings  []policy.Problem
 }
 
-// readPolicyFile takes - for standard input. A policy that is to be enforced may
-// not come from a named pipe, which a task could feed without leaving a mark.
 func readPolicyFile(name string, anySource bool) (*policyFile, error) {
+	file, content, err := readSource(name, anySource, policy.MaxFileSize)
+	if err == nil {
+		file.policies, file.warnings, err = policy.Parse(file.name, content)
+	}
+	return file, err
+}
+
+// readAnyKind is readPolicyFile for one that is only looked at, and may have baselines.
+func readAnyKind(name string) (*policyFile, error) {
+	file, content, err := readSource(name, true, policy.MaxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := policy.ParseFile(file.name, content)
+	if err == nil {
+		file.policies, file.baselines, file.warnings = parsed.Policies, parsed.Baselines, parsed.Warnings
+	}
+	return file, err
+}
+
+// readSource takes - for standard input. What is to be enforced may not
+// come from a named pipe, which a task could feed without leaving a mark.
+func readSource(name string, anySource bool, limit int64) (*policyFile, []byte, error) {
 	file, f := &policyFile{name: name}, os.Stdin
 	if name == "-" {
 		file.name = "stdin"
@@ -34,31 +56,30 @@ func readPolicyFile(name string, anySource bool) (*policyFile, error) {
 		}
 		var err error
 		if f, err = os.OpenFile(name, flags, 0); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		defer f.Close()
 	}
 	info, err := f.Stat()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	opened, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd()))
 	switch {
 	case anySource:
 	case err != nil:
-		return nil, err
+		return nil, nil, err
 	case info.Mode().IsRegular():
 		file.realPath, file.info = opened, info
 	case info.Mode()&os.ModeNamedPipe != 0 && !strings.HasPrefix(opened, "pipe:"):
-		return nil, fmt.Errorf("%s is a named pipe (give a file)", name)
+		return nil, nil, fmt.Errorf("%s is a named pipe (give a file)", name)
 	}
-	content, err := io.ReadAll(io.LimitReader(f, policy.MaxFileSize+1))
+	content, err := io.ReadAll(io.LimitReader(f, limit+1))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	file.digest = fmt.Sprintf("%x", sha256.Sum256(content))
-	file.policies, file.warnings, err = policy.Parse(file.name, content)
-	return file, err
+	return file, content, nil
 }
 
 // pick returns the policy with a name or, given none, the only one.

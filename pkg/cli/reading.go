@@ -49,7 +49,7 @@ func (in instance) read(c *cli.Context, r reading, visit eventlog.Visitor) error
 		}
 	}
 	err := reader.Read(r.Last, visit)
-	for ; r.Follow && err == nil; err = reader.Read(0, visit) {
+	for noteEarlier(reader.Earlier); r.Follow && err == nil; err = reader.Read(0, visit) {
 		if err := r.idle(); err != nil {
 			return err
 		}

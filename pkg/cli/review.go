@@ -146,8 +146,8 @@ func printReview(r *client.Review, all, diff bool) {
 		fmt.Printf("To read them:  %s review --diff\n", describe.Command())
 	}
 	fmt.Printf("To allow:      %s approve [--digest DIGEST] PATH\n", describe.Command())
-	if counts[client.RoleConfig] > 0 {
-		fmt.Printf("To undo:       %s revert CONFIG, or delete a file that the task made\n", describe.Command())
+	if counts[client.RoleConfig]+counts[client.RoleHook] > 0 {
+		fmt.Printf("To undo:       %s revert CONFIG or HOOK, or delete another file that the task made\n", describe.Command())
 	}
 }
 

@@ -50,6 +50,9 @@ func withSnapshot(c *cli.Context, use func(*cli.Context, snapshot.User, snapshot
 		if at < 0 {
 			return noSnapshot(id)
 		}
+		if slices.ContainsFunc(runs[at+1:], func(r *snapshot.Run) bool { return r.Task == id }) {
+			fmt.Fprintln(os.Stderr, "seamwall: several tasks have had that ID, and this is for the last")
+		}
 		q := snapshot.Query{Run: runs[at], Ended: func() time.Time { return in.endOf(c, runs[at]) }}
 		for _, typed := range c.Args().Tail() {
 			path, err := pathIn(q.Run.Roots, typed)
@@ -67,8 +70,8 @@ func (in instance) endOf(c *cli.Context, r *snapshot.Run) time.Time {
 	found := make(chan time.Time)
 	go func() { // which has this process's own rights
 		var ended time.Time
-		_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Task: r.Task, Reason: event.ReasonEnded, Since: r.Taken}}, func(e *event.Event, _ []byte) error {
-			if ended.IsZero() {
+		_ = in.eachEvent(c, client.EventQuery{Filter: event.Filter{Reason: event.ReasonEnded, Since: r.Taken}}, func(e *event.Event, _ []byte) error {
+			if ended.IsZero() && e.Task.Is(r.Task) {
 				ended = e.Time
 			}
 			return nil
@@ -114,7 +117,7 @@ func undo(c *cli.Context, u snapshot.User, q snapshot.Query) error {
 			next = ""
 		}
 		fmt.Printf("put back %s, and removed %d%s\n", text.Count(result.Restored, "file"), result.Removed, describe.Aside(next))
-		if len(result.Left) > 0 && !c.Bool("redo") {
+		if slices.ContainsFunc(result.Left, func(l snapshot.Left) bool { return !l.IsHistory }) && !c.Bool("redo") {
 			fmt.Printf("To get the earlier version of a file that is left, move it away, and then: %s undo %s PATH\n", describe.Command(), q.Run.Task)
 		}
 	}

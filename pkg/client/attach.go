@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -29,6 +30,8 @@ type AttachSpec struct {
 	// Secrets and Roots are as for TaskSpec. A live task keeps those that are not given again.
 	Secrets map[string]string `json:"secrets,omitempty"`
 	Roots   string            `json:"roots,omitempty"`
+	// Resume carries on a task that was suspended, on any node. It needs no policy then.
+	Resume Suspension `json:"resume,omitempty"`
 }
 
 // Container is what a runtime knows of the container that an AttachSpec's PID is to start.
@@ -39,6 +42,8 @@ type Container struct {
 	Search    []string     `json:"search,omitempty"`
 	// Capabilities are those that it can ever have, such as CAP_NET_RAW.
 	Capabilities []string `json:"capabilities,omitempty"`
+	// Labels are its own. Those that the daemon's config lists go on its events.
+	Labels map[string]string `json:"labels,omitempty"`
 	// NewNetwork says that its network namespace was made for it alone.
 	NewNetwork bool `json:"newNetwork,omitempty"`
 	// Gateway is what its tokens and its CA were made from, before it had a task.
@@ -79,9 +84,21 @@ func (c *Client) Attach(ctx context.Context, id string, spec AttachSpec) (*Task,
 	return call[Task](ctx, c, http.MethodPut, taskPath(id), spec)
 }
 
-// Detach ends a task and kills nothing. What still runs stays cut off, unless it is released.
+// Detach ends a task for good, and kills nothing. What still runs stays cut off, unless it is released.
 func (c *Client) Detach(ctx context.Context, id string, how Detachment) (*Task, error) {
 	return call[Task](ctx, c, http.MethodPost, taskPath(id)+"/detach", how)
+}
+
+// A Suspension is JSON that carries a task on. Keep it as a secret: the task's tokens can be made from it.
+type Suspension = json.RawMessage
+
+// Suspend cuts an attached task off, and stops the clock of its TTL. Until it is attached again, a repeated call returns the same.
+func (c *Client) Suspend(ctx context.Context, id string) (Suspension, error) {
+	suspension, err := call[Suspension](ctx, c, http.MethodPost, taskPath(id)+"/suspend", nil)
+	if err != nil {
+		return nil, err
+	}
+	return *suspension, nil
 }
 
 // Quarantine cuts a task off, and freezes it.

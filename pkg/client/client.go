@@ -101,6 +101,15 @@ func (c *Client) Policy(ctx context.Context, name string) (*policy.Policy, error
 	return call[policy.Policy](ctx, c, http.MethodGet, "policies/"+url.PathEscape(name), nil)
 }
 
+// Baselines returns those that are in force on the node.
+func (c *Client) Baselines(ctx context.Context) ([]*policy.Baseline, error) {
+	baselines, err := call[[]*policy.Baseline](ctx, c, http.MethodGet, "baselines", nil)
+	if err != nil {
+		return nil, err
+	}
+	return *baselines, nil
+}
+
 // Join moves the calling process into a task, for good. It is for a caller who
 // may not write the task's cgroup.
 func (c *Client) Join(ctx context.Context, id string) (*Task, error) {
@@ -143,8 +152,11 @@ type EventQuery struct {
 func (c *Client) Events(ctx context.Context, q EventQuery) iter.Seq2[*event.Event, error] {
 	path := withQuery("events", map[string]any{
 		"task": q.Task, "kind": q.Kind, "verdict": q.Verdict, "reason": q.Reason, "policy": q.Policy, "except": q.Except,
-		"since": q.Since, "until": q.Until, "after": q.After, "last": max(q.Last, 0), "follow": q.Follow,
+		"since": q.Since, "until": q.Until, "after": q.After, "last": max(q.Last, 0), "follow": q.Follow, "destination": q.Destination,
 	})
+	for key, value := range q.Labels {
+		path += "&label=" + url.QueryEscape(key+"="+value)
+	}
 	return func(yield func(*event.Event, error) bool) {
 		body, err := c.do(ctx, http.MethodGet, path, nil)
 		if err != nil {

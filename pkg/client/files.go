@@ -18,6 +18,7 @@ type File struct {
 	Marked   bool   `json:"marked"`
 	Approved bool   `json:"approved"`           // its mark was cleared, and no task has written it since
 	Reverted bool   `json:"reverted,omitempty"` // by this call
+	Deleted  bool   `json:"deleted,omitempty"`  // as that is what reverts a hook that a task made
 	// Vouched says that this very content has been approved by its name, marked or not. Only Approve and FileAsRead set it.
 	Vouched bool `json:"vouched,omitempty"`
 	// Remotes are the URLs in a repository's config that this approval has accepted as the host's.

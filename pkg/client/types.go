@@ -120,6 +120,9 @@ type Task struct {
 	Paused   Paused      `json:"paused,omitzero"`
 	Grants   []Grant     `json:"grants,omitempty"` // each with the time that it has left
 	Warnings []string    `json:"warnings,omitempty"`
+	// Baselines names those that hold for it.
+	Baselines []string `json:"baselines,omitempty"`
+	Budget    *Budget  `json:"budget,omitempty"`
 	// Marked counts the files that it wrote last, and that still exist. Once it
 	// has ended, those on a file system that only it had mounted are left out.
 	Marked uint64 `json:"marked"`
@@ -129,6 +132,12 @@ type Task struct {
 	Variables map[string]string `json:"variables,omitempty"`
 	// CA is the certificate, in PEM, under which the gateway answers it. That is returned as Variables are.
 	CA string `json:"ca,omitempty"`
+}
+
+// A Budget is how many bytes a task may send in all, and how many it has.
+type Budget struct {
+	Limit uint64 `json:"limit"`
+	Sent  uint64 `json:"sent"`
 }
 
 // What stands in for a mode that the kernel cannot provide.

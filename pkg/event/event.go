@@ -4,6 +4,7 @@ package event
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -38,7 +39,8 @@ type Event struct {
 	Inspection  *Inspection  `json:"inspection,omitempty"`
 	Request     *Request     `json:"request,omitempty"`
 	Command     *Command     `json:"command,omitempty"`
-	Writer      *Process     `json:"writer,omitempty"` // in a handoff, the task's process that last wrote the file
+	Writer      *Process     `json:"writer,omitempty"`   // in a handoff, the task's process that last wrote the file
+	Baseline    string       `json:"baseline,omitempty"` // the one that forbids it
 }
 
 // A Command is what a task was started with, or one that it ran.
@@ -53,11 +55,22 @@ type Command struct {
 
 // Task names the task that an event is about. In a handoff it is the writer.
 type Task struct {
-	ID           string            `json:"id"`
-	Policy       string            `json:"policy"`
-	PolicyDigest string            `json:"policyDigest"`
-	Labels       map[string]string `json:"labels"`
-	UID          uint32            `json:"uid,omitempty"` // of the user whose task it is
+	ID           string `json:"id"`
+	Policy       string `json:"policy"`
+	PolicyDigest string `json:"policyDigest"`
+	// Instance tells the task from others that have had its ID. It lasts through a restart, and from node to node.
+	Instance string            `json:"instance,omitempty"`
+	Labels   map[string]string `json:"labels"`
+	UID      uint32            `json:"uid,omitempty"` // of the user whose task it is
+}
+
+// FullName returns ID@INSTANCE.
+func (t *Task) FullName() string { return t.ID + "@" + t.Instance }
+
+// Is reports whether a task, which may be nil, has an ID or a full name.
+func (t *Task) Is(name string) bool {
+	id, instance, isFull := strings.Cut(name, "@")
+	return t != nil && t.ID == id && (!isFull || t.Instance == instance)
 }
 
 // Process is the process that acted. In a handoff it is the consumer. In a
@@ -154,28 +167,3 @@ const (
 
 // Verdicts lists the verdicts.
 func Verdicts() []Verdict { return []Verdict{Allowed, Denied, Audited} }
-
-// A Filter selects events. Its zero value selects all.
-type Filter struct {
-	Task    string
-	Kind    Kind
-	Verdict Verdict
-	Since   time.Time
-	After   uint64 // only events with a greater Seq
-	Reason  Reason
-	Policy  string
-	Until   time.Time // only events before it
-	Except  Kind
-}
-
-// Match reports whether the filter selects e.
-func (f Filter) Match(e *Event) bool {
-	return e.Seq > f.After &&
-		(f.Task == "" || e.Task != nil && e.Task.ID == f.Task) &&
-		(f.Kind == "" || e.Kind == f.Kind) &&
-		(f.Except == "" || e.Kind != f.Except) &&
-		(f.Verdict == "" || e.Verdict == f.Verdict) &&
-		(f.Reason == "" || e.Reason == f.Reason) &&
-		(f.Policy == "" || e.Task != nil && e.Task.Policy == f.Policy) &&
-		!e.Time.Before(f.Since) && (f.Until.IsZero() || e.Time.Before(f.Until))
-}

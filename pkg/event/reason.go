@@ -35,6 +35,7 @@ const (
 	ReasonNotCaller      Reason = "not-caller"
 	ReasonFragment       Reason = "fragment"
 	ReasonForged         Reason = "forged-source"
+	ReasonBaseline       Reason = "baseline"
 )
 
 // Reasons of a limit or lost event.
@@ -95,6 +96,9 @@ const (
 	ReasonSigned        Reason = "signed"
 	ReasonInspected     Reason = "inspected"
 	ReasonProbed        Reason = "probed"
+	ReasonUnanswered    Reason = "unanswered"
+	ReasonRebased       Reason = "baseline-changed"
+	ReasonUnenforced    Reason = "unenforced"
 )
 
 // Reasons of the gateway.
@@ -126,6 +130,10 @@ var meanings = map[Reason]string{
 	ReasonPortMoved:         "the task's listener is at this port, since its own was taken",
 	ReasonNotAllowed:        "no allow rule matches",
 	ReasonDenyRule:          "a deny rule matches",
+	ReasonBaseline:          "a baseline forbids it, whatever the policy says",
+	ReasonUnanswered:        "the resolver did not answer",
+	ReasonRebased:           "a baseline was added, changed or removed",
+	ReasonUnenforced:        "a container ran without its policy, and is cut off from now on",
 	ReasonMetadata:          "a cloud metadata address needs a rule with that exact address",
 	ReasonPrivateAddress:    "the name resolves to a private address, and its rule lacks private: true",
 	ReasonNotResolver:       "DNS goes only to the task's resolvers",
@@ -196,6 +204,16 @@ var meanings = map[Reason]string{
 
 // Reasons lists every reason that this release writes.
 func Reasons() []Reason { return slices.Sorted(maps.Keys(meanings)) }
+
+// Refusals lists the reasons for which something can be denied.
+func Refusals() []Reason {
+	return []Reason{
+		ReasonNotAllowed, ReasonDenyRule, ReasonBaseline, ReasonMetadata, ReasonPrivateAddress, ReasonNotResolver, ReasonBadQuestion, ReasonNameNotAllowed,
+		ReasonNotResolved, ReasonNoName, ReasonQUIC, ReasonProtocol, ReasonIPOptions, ReasonRevoked, ReasonUnchecked, ReasonNotCaller, ReasonFragment, ReasonForged,
+		ReasonQuota, ReasonRate, ReasonBudget, ReasonTTL, ReasonMarked, ReasonHostSocket,
+		ReasonWrongKey, ReasonRequestNotAllowed, ReasonBadRequest, ReasonGatewayOnly, ReasonRefNotAllowed, ReasonOtherProject, ReasonUntrusted,
+	}
+}
 
 // Meaning returns a phrase that explains the reason, or the reason itself if it
 // is from a later release.

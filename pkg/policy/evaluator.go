@@ -17,6 +17,8 @@ type Evaluator struct {
 	lengths   []int // of the prefixes, without repeats
 	resolvers []netip.Addr
 	hasHosts  bool
+	screen    screen
+	bounds    []*Bound
 
 	callers       map[netip.Prefix]bool // nil for anyone
 	callerLengths []int
@@ -46,9 +48,12 @@ func NewEvaluator(p *Policy, resolvers []netip.Addr) (*Evaluator, error) {
 
 func newEvaluator(e *Egress, credentials ...Credential) *Evaluator {
 	ev := &Evaluator{names: map[string][]*Entry{}, prefixes: map[netip.Prefix][]*Entry{}, resolvers: e.Resolvers}
+	var deny []*Entry
 	for i, rule := range e.Deny {
-		ev.add(rule.entries(i, true)...)
+		deny = append(deny, rule.entries(i, true)...)
 	}
+	ev.add(deny...)
+	ev.screen = screenOf(deny)
 	for i, rule := range e.Allow {
 		ev.add(rule.entries(i, false)...)
 	}
@@ -96,6 +101,10 @@ type Decision struct {
 	Proxy bool
 	// With Gateway set, the name is a Host. No flow of the task's own reaches it.
 	Gateway bool
+	// With Screen set, the flow need not give a name, and is refused if it gives one that is denied.
+	Screen bool
+	// Baseline names the one whose ceiling has refused what the policy allows.
+	Baseline string
 }
 
 // Check judges a flow.
@@ -104,10 +113,15 @@ func (ev *Evaluator) Check(f Flow) Decision {
 		return Decision{Reason: event.ReasonProtocol}
 	}
 	addr := canonicalAddr(f.Addr)
-	if d := ev.CheckPrefix(netip.PrefixFrom(addr, addr.BitLen()), f.Port, f.Protocol); d.Reason != event.ReasonNotAllowed {
-		return d
+	byAddress := ev.CheckPrefix(netip.PrefixFrom(addr, addr.BitLen()), f.Port, f.Protocol)
+	if byAddress.Reason != event.ReasonNotAllowed && !byAddress.Screen {
+		return byAddress
 	}
-	return ev.CheckName(f.Name, addr.IsValid() && IsPrivate(addr), f.Port, f.Protocol)
+	byName := ev.CheckName(f.Name, addr.IsValid() && IsPrivate(addr), f.Port, f.Protocol)
+	if byAddress.Screen && byName.Reason != event.ReasonDenyRule {
+		return byAddress
+	}
+	return byName
 }
 
 // CheckPrefix is the first half of Check: the verdict on the addresses of a
@@ -133,12 +147,21 @@ func (ev *Evaluator) CheckPrefix(prefix netip.Prefix, port uint16, protocol Prot
 			d = Decision{Allowed: true, Reason: event.ReasonAddressRule, Entry: e, Proxy: e.Proxy}
 		}
 	}
-	return d
+	d = ev.hold(d, func(within *Evaluator) Decision { return within.CheckPrefix(prefix, port, protocol) })
+	if metadata && d.Baseline != "" {
+		d.Reason = event.ReasonMetadata
+	}
+	return ev.screened(d, port, protocol)
 }
 
 // CheckName is the second half of Check: the verdict of the rules for a name,
 // at a private or a public address.
 func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol Protocol) Decision {
+	d := ev.hold(ev.checkName(name, private, port, protocol), func(within *Evaluator) Decision { return within.checkName(name, private, port, protocol) })
+	return ev.screened(d, port, protocol)
+}
+
+func (ev *Evaluator) checkName(name string, private bool, port uint16, protocol Protocol) Decision {
 	if _, is := ev.Host(name); is {
 		return Decision{Reason: event.ReasonDenyRule, Gateway: true}
 	}
@@ -169,7 +192,7 @@ func (ev *Evaluator) CheckName(name string, private bool, port uint16, protocol 
 		return plain
 	case checked.Allowed:
 		return checked
-	case protocol == UDP && port == 443 && ev.CheckName(name, private, 443, TCP).TLS:
+	case protocol == UDP && port == quicPort && ev.checkName(name, private, 443, TCP).TLS:
 		return Decision{Reason: event.ReasonQUIC}
 	}
 	return refusal
@@ -205,13 +228,13 @@ func (ev *Evaluator) CheckQuestion(name string) Decision {
 			d = Decision{Reason: event.ReasonDenyRule, Entry: entries[hider]}
 		}
 	}
-	if d.Allowed {
+	if d = ev.hold(d, func(within *Evaluator) Decision { return within.CheckQuestion(name) }); d.Allowed {
 		_, d.Gateway = ev.Host(name)
 	}
 	return d
 }
 
-// ForName returns the entries that match a canonical name.
+// ForName returns the entries that match a canonical name: the policy's, and the baselines' deny rules.
 func (ev *Evaluator) ForName(name string) []*Entry {
 	if name == "" {
 		return nil
@@ -228,6 +251,9 @@ func (ev *Evaluator) ForName(name string) []*Entry {
 			}
 		}
 	}
+	for _, b := range ev.bounds {
+		entries = append(entries, b.deny.ForName(name)...)
+	}
 	return entries
 }
 
@@ -240,10 +266,13 @@ func (ev *Evaluator) ForPrefix(prefix netip.Prefix) []*Entry {
 			entries = append(entries, ev.prefixes[netip.PrefixFrom(prefix.Addr(), bits).Masked()]...)
 		}
 	}
+	for _, b := range ev.bounds {
+		entries = append(entries, b.deny.ForPrefix(prefix)...)
+	}
 	return entries
 }
 
-// Prefixes returns, in no order, the prefixes that the policy lists.
+// Prefixes returns, in no order, the prefixes that the policy and the baselines list.
 func (ev *Evaluator) Prefixes() []netip.Prefix {
 	prefixes := make([]netip.Prefix, 0, len(ev.prefixes))
 	for prefix := range ev.prefixes {
@@ -252,6 +281,11 @@ func (ev *Evaluator) Prefixes() []netip.Prefix {
 	for prefix := range ev.callers {
 		if ev.prefixes[prefix] == nil {
 			prefixes = append(prefixes, prefix)
+		}
+	}
+	for _, b := range ev.bounds {
+		if prefixes = append(prefixes, b.deny.Prefixes()...); b.within != nil {
+			prefixes = append(prefixes, b.within.Prefixes()...)
 		}
 	}
 	return prefixes

@@ -24,36 +24,60 @@ type decoder struct {
 // Full also stops the reading once the file has too many destinations.
 func (d *decoder) Full() bool { return d.Decoder.Full() || d.destinations > MaxDestinations }
 
+// A File is what one holds.
+type File struct {
+	Policies  []*Policy
+	Baselines []*Baseline
+	Warnings  []Problem
+}
+
 // Parse reads every policy in a YAML or JSON file. The file's name appears in
 // problems, and names a policy that does not name itself. An error is a
 // *ParseError; with one, no policy is returned.
 func Parse(file string, data []byte) (policies []*Policy, warnings []Problem, err error) {
+	f, err := ParseFile(file, data)
+	if err != nil {
+		return nil, nil, err
+	} else if len(f.Baselines) > 0 {
+		return nil, nil, &ParseError{[]Problem{{File: file, Message: "it holds a " + BaselineKind + ", which is no task's policy (put that in the daemon's policy folder)"}}}
+	}
+	return f.Policies, f.Warnings, nil
+}
+
+// ParseFile is Parse for a file that may hold baselines too.
+func ParseFile(file string, data []byte) (*File, error) {
 	documents, problem := yamlfile.Documents(data, fmt.Sprint(MaxDestinations, " destinations"))
 	if problem == nil && len(documents) == 0 {
 		problem = &yamlfile.Problem{Line: 1, Message: "the file is empty (a policy starts with apiVersion: " + APIVersion + ")"}
 	}
 	if problem != nil {
 		problem.File = file
-		return nil, nil, &ParseError{problemsOf(*problem)}
+		return nil, &ParseError{problemsOf(*problem)}
 	}
 
-	d := &decoder{Decoder: yamlfile.Decoder{File: file}}
-	lines := map[string]int{}
+	d, f := &decoder{Decoder: yamlfile.Decoder{File: file}}, new(File)
+	lines := map[[2]string]int{}
 	for _, document := range documents {
-		p := d.policy(document)
-		if first, repeated := lines[p.Metadata.Name]; repeated {
-			d.Failf(document, "the policy on line %d is also named %q (give each a metadata.name of its own)", first, p.Metadata.Name)
+		var named [2]string
+		if isBaseline(document) {
+			b := d.baseline(document)
+			f.Baselines, named = append(f.Baselines, b), [2]string{"baseline", b.Metadata.Name}
+		} else {
+			p := d.policy(document)
+			f.Policies, named = append(f.Policies, p), [2]string{"policy", p.Metadata.Name}
 		}
-		if d.Full() {
+		if first, repeated := lines[named]; repeated {
+			d.Failf(document, "the %s on line %d is also named %q (give each a metadata.name of its own)", named[0], first, named[1])
+		}
+		if lines[named] = document.Line; d.Full() {
 			break
 		}
-		lines[p.Metadata.Name] = document.Line
-		policies = append(policies, p)
 	}
 	if len(d.Errors) > 0 {
-		return nil, nil, &ParseError{problemsOf(d.Errors...)}
+		return nil, &ParseError{problemsOf(d.Errors...)}
 	}
-	return policies, problemsOf(d.Warnings...), nil
+	f.Warnings = problemsOf(d.Warnings...)
+	return f, nil
 }
 
 // Canonical checks a policy that was built in Go by the rules for a file, and
@@ -88,35 +112,41 @@ func nameFromFile(file string) string {
 	return cmp.Or(name, "policy")
 }
 
-func (d *decoder) policy(n *yaml.Node) *Policy {
-	p := New(nameFromFile(d.File))
+// document reads what every kind has.
+func (d *decoder) document(n *yaml.Node, version, kind *string, m *Metadata, spec func(*yaml.Node)) {
 	d.Fields(n, yamlfile.Fields{
-		"apiVersion": yamlfile.Into(d, &p.APIVersion, yamlfile.OneOf("apiVersion", APIVersion)),
-		"kind":       yamlfile.Into(d, &p.Kind, yamlfile.OneOf("kind", Kind)),
+		"apiVersion": yamlfile.Into(d, version, yamlfile.OneOf("apiVersion", APIVersion)),
+		"kind":       yamlfile.Into(d, kind, parseKind),
 		"metadata": func(n *yaml.Node) {
 			d.Fields(n, yamlfile.Fields{
-				"name":        yamlfile.Into(d, &p.Metadata.Name, parsePolicyName),
-				"labels":      d.StringMap(&p.Metadata.Labels),
-				"annotations": d.StringMap(&p.Metadata.Annotations),
+				"name":        yamlfile.Into(d, &m.Name, parsePolicyName),
+				"labels":      d.StringMap(&m.Labels),
+				"annotations": d.StringMap(&m.Annotations),
 			})
 		},
-		"spec": func(n *yaml.Node) {
-			d.Fields(n, yamlfile.Fields{
-				"mode":        yamlfile.Into(d, &p.Spec.Mode, yamlfile.OneOf("mode", Enforce, Audit)),
-				"ttl":         yamlfile.Into(d, &p.Spec.TTL, ParseDuration),
-				"egress":      func(n *yaml.Node) { d.egress(n, &p.Spec.Egress) },
-				"handoff":     func(n *yaml.Node) { d.handoff(n, &p.Spec.Handoff) },
-				"sockets":     func(n *yaml.Node) { d.sockets(n, &p.Spec.Sockets) },
-				"selector":    func(n *yaml.Node) { p.Spec.Selector = d.selector(n) },
-				"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
-				"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
-				"credentials": func(n *yaml.Node) { p.Spec.Credentials = d.credentials(n) },
-				"sandbox":     func(n *yaml.Node) { d.sandbox(n, &p.Spec.Sandbox) },
-				"record": func(n *yaml.Node) {
-					d.Fields(n, yamlfile.Fields{"arguments": yamlfile.Into(d, &p.Spec.Record.Arguments, yamlfile.ParseBool)})
-				},
-			})
-		},
+		"spec": spec,
+	})
+}
+
+func (d *decoder) policy(n *yaml.Node) *Policy {
+	p := New(nameFromFile(d.File))
+	d.document(n, &p.APIVersion, &p.Kind, &p.Metadata, func(n *yaml.Node) {
+		d.Fields(n, yamlfile.Fields{
+			"mode":        yamlfile.Into(d, &p.Spec.Mode, yamlfile.OneOf("mode", Enforce, Audit)),
+			"ttl":         yamlfile.Into(d, &p.Spec.TTL, ParseDuration),
+			"egress":      func(n *yaml.Node) { d.egress(n, &p.Spec.Egress) },
+			"handoff":     func(n *yaml.Node) { d.handoff(n, &p.Spec.Handoff) },
+			"sockets":     func(n *yaml.Node) { d.sockets(n, &p.Spec.Sockets) },
+			"selector":    func(n *yaml.Node) { p.Spec.Selector = d.selector(n) },
+			"priority":    yamlfile.Into(d, &p.Spec.Priority, parsePriority),
+			"ingress":     func(n *yaml.Node) { d.ingress(n, &p.Spec.Ingress) },
+			"credentials": func(n *yaml.Node) { p.Spec.Credentials = d.credentials(n) },
+			"sandbox":     func(n *yaml.Node) { d.sandbox(n, &p.Spec.Sandbox) },
+			"quarantine":  func(n *yaml.Node) { d.quarantine(n, &p.Spec.Quarantine) },
+			"record": func(n *yaml.Node) {
+				d.Fields(n, yamlfile.Fields{"arguments": yamlfile.Into(d, &p.Spec.Record.Arguments, yamlfile.ParseBool)})
+			},
+		})
 	})
 	if p.Spec.UsesGateway() && len(d.Errors) == 0 {
 		d.checkHosts(n, &p.Spec)

@@ -47,6 +47,8 @@ type Spec struct {
 	// Sandbox is for `run`, and changes nothing elsewhere.
 	Sandbox Sandbox `json:"sandbox,omitzero"`
 	Record  Record  `json:"record,omitzero"`
+
+	Quarantine Quarantine `json:"quarantine,omitzero"`
 }
 
 // Record says what is logged of the commands that a task runs.

@@ -55,7 +55,8 @@ func newNode(t *testing.T) *node {
 		nri.WithSocketPath(n.Dir+"/nri.sock"), nri.WithPluginPath(n.Dir+"/none"), nri.WithPluginConfigPath(n.Dir+"/none"))
 	h.Must(t, err, n.runtime.Start())
 	t.Cleanup(n.runtime.Stop)
-	n.daemon = h.NewDaemon(t, "--config", n.Write("config.yaml", fmt.Sprintf("{node: n1, kubernetes: {kubeconfig: %s, nriSocket: nri.sock}}", n.WriteKubeconfig("seamwall.yaml", token))))
+	n.daemon = h.NewDaemon(t, "--config", n.Write("config.yaml", fmt.Sprintf(
+		"{node: n1, labels: [tenant], kubernetes: {kubeconfig: %s, nriSocket: nri.sock, secrets: [{file: model, hosts: [bound.test], namespaces: [agents]}]}}", n.WriteKubeconfig("seamwall.yaml", token))))
 	n.start(t)
 	return n
 }
@@ -176,7 +177,7 @@ func TestNode(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
-		{"Choice", n.choice}, {"InvalidUpdate", n.invalidUpdate}, {"Failure", n.failure}, {"Late", n.late}, {"Claim", n.claim}, {"TTL", n.ttl},
+		{"Choice", n.choice}, {"Baseline", n.baseline}, {"Binding", n.binding}, {"InvalidUpdate", n.invalidUpdate}, {"Failure", n.failure}, {"Late", n.late}, {"Claim", n.claim}, {"TTL", n.ttl},
 		{"Quiet", n.quiet}, {"Pause", n.pause}, {"Gate", n.gate}, {"Admission", n.admission}, {"Resources", n.resources}, {"Values", n.values},
 	} {
 		t.Run(step.name, step.run)

@@ -44,8 +44,12 @@ func (n *node) choice(t *testing.T) {
 	p.reaches(t, false, false)
 	n.Must(t, http.MethodPatch, "/api/v1/nodes/n1", "{metadata: {labels: {pool: a}}}")
 	p.relabel(t, "a: null, seamwall.dev/policy: null")
-	p.reaches(t, true, true)
-	n.Want(t, kube.EventsOf("chooser"), "NoPolicy", "has policy web", "Released")
+	n.Must(t, http.MethodDelete, kube.Policies+"first", "")
+	p.relabel(t, "seamwall.dev/policy: web")
+	p.reaches(t, true, false)
+	p.relabel(t, "seamwall.dev/policy: null") // which does not let it go
+	p.reaches(t, false, false)
+	n.Want(t, kube.EventsOf("chooser"), "NoPolicy", "has policy web")
 }
 
 func (n *node) invalidUpdate(t *testing.T) {

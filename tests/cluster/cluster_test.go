@@ -25,7 +25,8 @@ const named, daemonSet = "seamwall.dev/policy: web", "/apis/apps/v1/namespaces/s
 func (c cluster) helm(t *testing.T, verb string, args ...string) {
 	t.Helper()
 	if verb != "uninstall" {
-		args = append(args, "helm/seamwall", "--create-namespace", "--set", "image.repository=images.test/seamwall,credentialSecrets={keys}")
+		args = append(args, "helm/seamwall", "--create-namespace", "--set", "image.repository=images.test/seamwall,credentialSecrets={keys}",
+			"--set-json", `secretBindings=[{"file": "model", "hosts": ["warm.ok.test", "keyed.ok.test"], "namespaces": ["default"]}]`)
 	}
 	c.Run(t, "helm", append([]string{verb, "seamwall", "-n", "seamwall", "--timeout", "10m"}, args...)...).Want(t, 0)
 }
@@ -141,7 +142,7 @@ func (c cluster) hostPath(t *testing.T) {
 func (c cluster) warmPool(t *testing.T) {
 	defer startAgentSandbox(t, c.Plane).Stop()
 	const extensions = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/default/"
-	u := h.NewUpstream(t)
+	u := h.UpstreamAt(t, "warm.ok.test")
 	c.Policy(t, "warm", keyedPolicy(u, "priority: -1, selector: {pods: {matchLabels: {pool: agent}}},", ""))
 	c.Apply(t, extensions+"sandboxtemplates/agent", "SandboxTemplate", "}, spec: {networkPolicyManagement: Unmanaged, podTemplate: {metadata: {labels: {pool: agent}}, spec: "+podSpec("probe try "+echoAtOther, "", "")+"}}")
 	far := h.Watch(t)

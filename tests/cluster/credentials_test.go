@@ -29,7 +29,7 @@ func (c cluster) makeSecret(t *testing.T) {
 }
 
 func (c cluster) credentials(t *testing.T) {
-	u := h.NewUpstream(t)
+	u := h.UpstreamAt(t, "keyed.ok.test")
 	status := c.Policy(t, "thief", strings.Replace(keyedPolicy(u, "", "GET /*"), "/etc/seamwall/secrets/model", "/var/run/secrets/kubernetes.io/serviceaccount/token", 1))
 	h.Must(t, h.Unless(strings.Contains(status, "may name only files in"), status))
 	c.Policy(t, "keyed", keyedPolicy(u, "", "GET /v1/*"))

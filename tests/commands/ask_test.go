@@ -18,7 +18,7 @@ func TestAllowAnswersAQuestionAndSavesItForTheProject(t *testing.T) {
 	h.Eventually(t, func() error {
 		return h.Unless(strings.Contains(r.call("asks").Stdout, "ok.test  curl"), "curl has not asked")
 	})
-	r.call("allow", "other.test").Want(t, 2, "no task has asked for other.test")
+	r.call("allow", "other.test").Want(t, 2, "no task has an open question about other.test")
 	r.call("allow", "--save", "--for", "1m", "ok.test").Want(t, 2, "does not go with")
 	file := r.call("allow", "--save", "ok.test").Want(t, 0, "so may later runs in "+r.home+"/app").Stdout
 	line, _ := output.ReadString('\n')

@@ -100,11 +100,23 @@ func TestUndoLeavesWhatTheHostWrote(t *testing.T) {
 	h.Must(t, err, run.Wait())
 	r.host("cd app; echo host >>src/b.txt; put untracked host; put made/b").Want(t, 0)
 
-	r.call("undo", run.ID).Want(t, 1, "left app/src/a.txt: the host wrote it while the task ran", "left app/src/b.txt: the host has changed it since", "left app/untracked:")
+	r.call("undo", run.ID).Want(t, 1, "left app/src/a.txt: the host wrote it while the task ran", "left app/src/b.txt: the host or a later task has changed it since", "left app/untracked:")
 	r.host("cd app; echo $(cat src/a.txt src/b.txt untracked .gitignore; ls made new; tail -1 run)").Want(t, 0, "one task host two task host host host new made: b echo ran")
 	r.host("mv app/src/a.txt a.mine").Want(t, 0)
 	r.call("undo", run.ID, "app/src/a.txt").Want(t, 0)
 	r.host("echo $(cat app/src/a.txt).").Want(t, 0, "one.")
+}
+
+func TestUndoLeavesWhatTheHostMovedIn(t *testing.T) {
+	r := newResident(t, livedIn)
+	time.Sleep(50 * time.Millisecond) // for the clock that stamps files
+	run := r.prepare("app", "mv src/a.txt src/c.txt; echo ready; until test -e outside; do sleep .05; done", "--snapshot")
+	begin(t, run)
+	h.Must(t, os.Rename(r.home+"/outside", r.home+"/app/outside"), run.Wait())
+	r.call("undo", run.ID)
+	_, kept := os.Stat(r.home + "/app/outside/a.txt")
+	_, back := os.Stat(r.home + "/app/src/a.txt")
+	h.Must(t, kept, back)
 }
 
 func TestUndoKeepsARepositoryWhole(t *testing.T) {

@@ -99,7 +99,7 @@ func TestWatchAnswersQuestionsAndOutlastsItsDaemon(t *testing.T) {
 	s.Press("x", "y")
 	s.Await("runs again")
 	s.Press("q")
-	s.Await("is refused other.test", "is in quarantine")
+	s.AwaitExit(0, "is refused other.test", "is in quarantine")
 	fmt.Fprintln(input, "exit 0")
 	h.Must(t, run.Wait())
 }
@@ -181,9 +181,7 @@ func TestReviewGoesThroughEachFile(t *testing.T) {
 	s := r.screen(h.Shared, "review", "--interactive", ".")
 	s.Await("> hook     .git/hooks/pre-commit", "↳", "hidden", `$'tool\033`)
 	s.Press("r")
-	s.Await("Not done:", "delete it")
-	s.Press("l")
-	s.Await("> config", "+    fsmonitor")
+	s.Await("deleted .git/hooks/pre-commit", "> config", "+    fsmonitor")
 	wantInert(t, s)
 	settle()
 	s.Press("r", "a", "a")
@@ -193,8 +191,7 @@ func TestReviewGoesThroughEachFile(t *testing.T) {
 	s.Await("+one")
 	settle()
 	s.Press("a")
-	shown := s.Await("Pane is dead (status 1", "pre-commit", "$'tool")
-	if history := s.Tmux("capture-pane", "-p", "-S", "-"); !strings.Contains(history, "reverted .git/config\napproved zz\n") || strings.Contains(shown, "program       zz") {
+	if history := s.AwaitExit(1, "$'tool"); !strings.Contains(history, "reverted .git/config\napproved zz\n") || strings.Contains(history, "program       zz") || strings.Contains(history, "hook  ") {
 		t.Errorf("it left\n%s", history)
 	}
 }

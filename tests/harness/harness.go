@@ -35,6 +35,9 @@ var (
 // Policies has the specs that the shared daemon knows by name. Set it before Main.
 var Policies map[string]string
 
+// PolicyDir is where those are.
+var PolicyDir string
+
 // Main is a TestMain. It runs no test unless the checks pass.
 func Main(m *testing.M, checks ...func() error) {
 	bed.Enter()
@@ -63,14 +66,14 @@ func run(m *testing.M, checks []func() error) (status int, err error) {
 	if output, err := install.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("%w: %s", err, output)
 	}
-	policyDir := filepath.Join(Bed.Dir, "policies")
+	PolicyDir = filepath.Join(Bed.Dir, "policies")
 	for name, spec := range Policies {
-		err = errors.Join(err, os.MkdirAll(policyDir, 0o755), os.WriteFile(filepath.Join(policyDir, name+".yaml"), []byte("spec: "+spec), 0o644))
+		err = errors.Join(err, os.MkdirAll(PolicyDir, 0o755), os.WriteFile(filepath.Join(PolicyDir, name+".yaml"), []byte("spec: "+spec), 0o644))
 	}
 	if Shared = newDaemon(nil); err != nil {
 		return 0, err
 	} else if Policies != nil {
-		Shared.flags = []string{"--policy-dir", policyDir}
+		Shared.flags = []string{"--policy-dir", PolicyDir}
 	}
 	defer func() { err = errors.Join(err, Shared.reset()) }()
 	if err := Shared.start(); err != nil {

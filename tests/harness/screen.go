@@ -53,10 +53,24 @@ func (s *Screen) Press(keys ...string) { s.Tmux(append([]string{"send-keys"}, ke
 func (s *Screen) Text() string { return s.Tmux("capture-pane", "-p", "-J") }
 
 // Await returns what is shown, once that has all of the texts.
-func (s *Screen) Await(texts ...string) (shown string) {
+func (s *Screen) Await(texts ...string) string {
+	s.t.Helper()
+	return s.await(s.Text, texts)
+}
+
+// AwaitExit is Await for all that the command has left, with what has scrolled away.
+func (s *Screen) AwaitExit(status int, texts ...string) string {
+	s.t.Helper()
+	return s.await(func() string {
+		s.Tmux("run-shell", "true") // tmux can miss a child's exit until the next one's
+		return s.Tmux("capture-pane", "-p", "-J", "-S", "-")
+	}, append(texts, fmt.Sprint("Pane is dead (status ", status)))
+}
+
+func (s *Screen) await(read func() string, texts []string) (shown string) {
 	s.t.Helper()
 	Eventually(s.t, func() error {
-		shown = s.Text()
+		shown = read()
 		for _, text := range texts {
 			if !strings.Contains(shown, text) {
 				return fmt.Errorf("no %q on\n%s", text, shown)

@@ -30,7 +30,13 @@ type Upstream struct {
 // NewUpstream has a name below ok.test, at the same addresses.
 func NewUpstream(t testing.TB) *Upstream {
 	t.Helper()
-	u := &Upstream{ServeMux: http.NewServeMux(), Host: unique("api") + ".ok.test", SecretFile: filepath.Join(Bed.Dir, unique("secrets"), "model")}
+	return UpstreamAt(t, unique("api")+".ok.test")
+}
+
+// UpstreamAt is NewUpstream for a name that must be known beforehand.
+func UpstreamAt(t testing.TB, host string) *Upstream {
+	t.Helper()
+	u := &Upstream{ServeMux: http.NewServeMux(), Host: host, SecretFile: filepath.Join(Bed.Dir, unique("secrets"), "model")}
 	Must(t, os.Mkdir(filepath.Dir(u.SecretFile), 0o755), os.WriteFile(u.SecretFile, []byte(Secret+"\n"), 0o600))
 	Bed.DNS.Point(u.Host, bed.V4.OK, bed.V6.OK)
 	Bed.Web.HandleFunc(u.Host+"/", func(w http.ResponseWriter, r *http.Request) {

@@ -22,8 +22,10 @@ cgroupOnly: false
 config: {}
 # Secrets whose keys become files beside the config, for its {file: KEY}.
 secrets: []
-# Secrets whose keys become files in /etc/seamwall/secrets, for policies' credentials. Whoever writes policies can use them.
+# Secrets whose keys become files in /etc/seamwall/secrets, for policies' credentials.
 credentialSecrets: []
+# Where each of those may be sent, and for whose pods: [{file: KEY, hosts: [api.example.com], namespaces: [agents]}]
+secretBindings: []
 
 metrics:
   # On the node's own address.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
+	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/version"
 )
 
@@ -48,7 +50,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 	}
 	defer lock.release()
 
-	watch := monitor{patient: os.Getenv("NOTIFY_SOCKET") != ""}
+	watch := monitor{patient: os.Getenv("NOTIFY_SOCKET") != "", labels: opts.MetricsLabels}
 	if opts.MetricsAddress != "" {
 		stop, err := watch.serve(opts.MetricsAddress)
 		if err != nil {
@@ -74,12 +76,13 @@ func Run(ctx context.Context, opts Options) (err error) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer cancel()
-	server := &api.Server{Layout: l, Group: -1, Tasks: n.tasks, Files: n.files, Log: n.Log, Prober: &n.prober, Status: n.status, Flush: n.flush}
+	server := &api.Server{Layout: l, Group: -1, Tasks: n.tasks, Files: n.files, Log: n.Log, Prober: &n.prober, Status: n.status, Flush: n.flush, Labels: opts.Labels}
 	if opts.Group != nil {
 		if server.Group, err = strconv.Atoi(opts.Group.Gid); err != nil {
 			return err
 		}
 	}
+	n.containers = &oci.Watch{Layout: l, Tasks: n.tasks, Labels: opts.Labels, Log: func(e event.Event) { n.Log.Append(e) }}
 	background.Go(func() { n.collectUnlogged(ctx, l) })
 	background.Go(func() { n.Log.Keep(ctx, n.revisionsInUse) })
 	if opts.PolicyDir != "" {
@@ -87,9 +90,16 @@ func Run(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 		background.Go(func() { watchPolicyDir(ctx, n.policies) })
+		n.containers.HasPolicy = func(name string) bool { return slices.Contains(n.policies.Names(), name) }
+		n.moreChecks = append(n.moreChecks, n.containers.Checks)
+		background.Go(func() { n.containers.Run(ctx) })
+	} else {
+		n.setFileBaselines(nil)
 	}
-	if opts.Kubernetes != nil {
-		pods, err := kubernetes.New(kubernetes.Options{Kubernetes: *opts.Kubernetes, Node: opts.Node, BootID: n.tasks.BootID, Tasks: n.tasks, Store: n.Store, Log: func(e event.Event) { n.Log.Append(e) }})
+	if opts.Kubernetes == nil {
+		n.tasks.SetBaselines(kubernetes.BaselineSource, nil)
+	} else {
+		pods, err := kubernetes.New(kubernetes.Options{Kubernetes: *opts.Kubernetes, Node: opts.Node, BootID: n.tasks.BootID, Labels: opts.Labels, Tasks: n.tasks, Store: n.Store, Log: func(e event.Event) { n.Log.Append(e) }})
 		if err != nil {
 			return err
 		}

@@ -29,6 +29,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
 	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
+	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
@@ -49,14 +50,16 @@ type node struct {
 	Handoff   *kernel.Handoff // nil if its programs did not load
 	Egress    *egress.Engine
 
-	files    *handoff.Guard
-	tasks    *task.Registry
-	support  task.Support
-	sinks    *sink.Group
-	prober   probe.Prober
-	policies *policydir.Dir // nil without --policy-dir
-	pods     atomic.Pointer[kubernetes.Source]
-	closers  []func() error
+	files      *handoff.Guard
+	tasks      *task.Registry
+	support    task.Support
+	sinks      *sink.Group
+	prober     probe.Prober
+	policies   *policydir.Dir // nil without --policy-dir
+	pods       atomic.Pointer[kubernetes.Source]
+	containers *oci.Watch
+	observer   atomic.Pointer[task.Registry]
+	closers    []func() error
 	// moreChecks are of what is outside the node. They are all there before it serves.
 	moreChecks []func() []client.Check
 }
@@ -78,6 +81,9 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 	logging.Observe = func(e *event.Event) {
 		if m != nil {
 			m.Observe(e)
+		}
+		if tasks := n.observer.Load(); tasks != nil {
+			tasks.Observe(e)
 		}
 		if pods := n.pods.Load(); pods != nil {
 			pods.Observe(e)
@@ -102,6 +108,7 @@ func openNode(opts Options, m *metrics.Metrics) (_ *node, err error) {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.closeTasks)
+	n.observer.Store(n.tasks)
 	if n.support.Names, err = n.Egress.Start(); err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ import (
 func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 	dir := policydir.New(path)
 	dir.Changed = func(p *policy.Policy) { n.tasks.Reload(p) }
+	dir.Baselines = n.setFileBaselines
 	dir.Fault = func(err error) {
 		slog.Error("bad policy; its last good version stays in force", "error", err)
 		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
@@ -57,6 +58,11 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 		return nil, fmt.Errorf("read --policy-dir: %w", err)
 	}
 	return dir, nil
+}
+
+func (n *node) setFileBaselines(files map[string]*[]*policy.Baseline) {
+	n.tasks.SetBaselines("file", files)
+	n.containers.Publish(n.tasks.DefaultPolicy(nil))
 }
 
 func watchPolicyDir(ctx context.Context, dir *policydir.Dir) {

@@ -38,7 +38,7 @@ func Reset(l layout.Layout) (tasks Removed, err error) {
 	_ = os.Remove(l.Socket()) // left only by a daemon that was killed
 	tasks.Killed = len(cgroup.Children("/" + l.Name))
 	tasks.Released, err = releaseAttached(l)
-	if err := errors.Join(err, clearKernel(l)); err != nil {
+	if err := errors.Join(err, os.RemoveAll(l.DefaultPolicy()), clearKernel(l)); err != nil {
 		return tasks, err
 	}
 	log, err := eventlog.Open(eventlog.Options{Layout: l})

@@ -39,6 +39,9 @@ func (x *exchange) outgoing(ctx context.Context) (wire, answer []byte) {
 // gets. The addresses are in the kernel before the task can see them.
 func (x *exchange) conclude(ctx context.Context, raw []byte, answer *dns.Msg, err error) []byte {
 	audit, size := x.audit, x.size
+	if err != nil && ctx.Err() == nil && x.allowed != "" {
+		x.guard.report(event.Event{Kind: event.KindDNS, Reason: event.ReasonUnanswered, Destination: &event.Destination{Name: x.allowed}, Detail: x.server.Addr().String()})
+	}
 	switch {
 	case x.query == nil || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil:
 		return raw

@@ -24,10 +24,11 @@ type kind struct {
 	protocol                             policy.Protocol
 	verify                               policy.Verify
 	deny, private, proxy, single, judged bool
+	group                                int
 }
 
-func kindOf(e *policy.Entry) kind {
-	return kind{e.Protocol, e.Verify, e.Deny, e.Private, e.Proxy, e.To.Prefix.IsSingleIP(), e.HasRequests()}
+func kindOf(e *policy.Entry, group int) kind {
+	return kind{e.Protocol, e.Verify, e.Deny, e.Private, e.Proxy, e.To.Prefix.IsSingleIP(), e.HasRequests(), group}
 }
 
 // A run is ports that no entry divides. Runs with the same cover have the same verdict.
@@ -37,7 +38,7 @@ type run struct {
 }
 
 // runsOf divides all ports into runs. Those that are special have rules of their own.
-func runsOf(entries []*policy.Entry, special []uint16) []run {
+func runsOf(groups [][]*policy.Entry, special []uint16) []run {
 	type edge struct{ port, kind, step int }
 	edges, kinds := []edge{{}, {port: 1 << 16}}, map[kind]int{}
 	cover := func(r policy.PortRange, kind int) {
@@ -46,12 +47,14 @@ func runsOf(entries []*policy.Entry, special []uint16) []run {
 	for i, port := range special {
 		cover(policy.PortRange{First: port, Last: port}, i)
 	}
-	for _, e := range entries {
-		if _, known := kinds[kindOf(e)]; !known {
-			kinds[kindOf(e)] = len(special) + len(kinds)
-		}
-		for _, r := range e.Ports {
-			cover(r, kinds[kindOf(e)])
+	for group, entries := range groups {
+		for _, e := range entries {
+			if _, known := kinds[kindOf(e, group)]; !known {
+				kinds[kindOf(e, group)] = len(special) + len(kinds)
+			}
+			for _, r := range e.Ports {
+				cover(r, kinds[kindOf(e, group)])
+			}
 		}
 	}
 	slices.SortFunc(edges, func(a, b edge) int { return a.port - b.port })
@@ -69,8 +72,11 @@ func runsOf(entries []*policy.Entry, special []uint16) []run {
 }
 
 // spans tabulates a verdict over all ports, and leaves out those that BPF gives by default.
-func spans(entries []*policy.Entry, check func(uint16, policy.Protocol) policy.Decision) ([]kernel.Span, error) {
-	runs := runsOf(entries, []uint16{53, 80, 443})
+func spans(entries []*policy.Entry, dividers [][]*policy.Entry, check func(uint16, policy.Protocol) policy.Decision) ([]kernel.Span, error) {
+	if len(entries) == 0 { // then nothing is allowed for them to narrow
+		dividers = nil
+	}
+	runs := runsOf(append(dividers, entries), []uint16{53, 80, 443})
 	if len(runs) >= 2*maxRangesPerDestination {
 		return nil, fmt.Errorf("more than %d port ranges apply to %s", maxRangesPerDestination, entries[0].To)
 	}
@@ -107,6 +113,9 @@ func checksOf(d policy.Decision) (checks kernel.Checks) {
 	if d.Proxy {
 		checks |= kernel.CheckProxy
 	}
+	if d.Screen {
+		checks |= kernel.CheckScreen
+	}
 	return checks
 }
 
@@ -123,7 +132,7 @@ func addressTable(ev *policy.Evaluator, prefix netip.Prefix, w way, hostPorts []
 	}
 	// These are of kinds that no rule has, and so divide the ports.
 	entries := append(ev.ForPrefix(prefix), &policy.Entry{Ports: w.ports}, &policy.Entry{Ports: hostPorts, Private: true})
-	table, err := spans(entries, func(port uint16, protocol policy.Protocol) policy.Decision {
+	table, err := spans(entries, ev.PrefixDividers(prefix), func(port uint16, protocol policy.Protocol) policy.Decision {
 		switch d := ev.CheckPrefix(prefix, port, protocol); {
 		case port == dnsPort:
 			return d
@@ -167,6 +176,9 @@ func compileAddresses(ev *policy.Evaluator, ways map[netip.Addr]way, published [
 		}
 		entries, callers := ev.ForPrefix(prefix), ev.CheckCallers(prefix)
 		likeness := fmt.Sprint(min(i, len(peculiar)), callers.Allowed, likenesses.of(entries))
+		for _, dividers := range ev.PrefixDividers(prefix) {
+			likeness += fmt.Sprint(likenesses.of(dividers))
+		}
 		if class, known := byLikeness[likeness]; known {
 			compiled.prefixes[prefix] = class
 			continue
@@ -197,7 +209,7 @@ type likenesses map[any]int
 func (l likenesses) of(entries []*policy.Entry) (numbers []int) {
 	for _, e := range entries {
 		if l[e] == 0 {
-			terms := fmt.Sprint(kindOf(e), e.Ports)
+			terms := fmt.Sprint(kindOf(e, 0), e.Ports)
 			if l[terms] == 0 {
 				l[terms] = len(l) + 1
 			}

@@ -131,9 +131,6 @@ func (ns *names) forgetAddress(r *rules, key resolution) error {
 	ns.resolutions.remove(key)
 	unlist(ns.byAddr, key.addr, key.name)
 	err := ns.kernel.RemoveMemo(kernel.Memo{Task: ns.task, Name: key.name.id, Kind: kernel.MemoAddress, Addr: key.addr})
-	if r.set.IsShared() {
-		return err
-	}
 	return errors.Join(err, ns.publish(r, key.addr))
 }
 

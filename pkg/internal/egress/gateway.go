@@ -57,6 +57,7 @@ type served struct{ *Guard }
 // Report leaves the verdict as it is, since the gateway refuses some things even in audit mode.
 func (g served) Report(e event.Event) {
 	e.Task = g.current.Load().Subject
+	g.current.Load().explainBaseline(&e)
 	g.engine.emit(e)
 }
 
@@ -65,7 +66,9 @@ func (g served) Record(ctx context.Context, e event.Event) error {
 	return g.engine.record(ctx, e)
 }
 
-func (g served) Audited() bool { return g.current.Load().Task.Audited() }
+func (g served) Audited() bool { return g.Paused() || g.current.Load().Lenient }
+
+func (g served) Paused() bool { return g.current.Load().Task.Audited() }
 
 func (g served) LookUp(ctx context.Context, name string) ([]netip.Addr, error) {
 	addrs, err := g.lookUp(ctx, g.current.Load(), name)

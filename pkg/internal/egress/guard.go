@@ -139,18 +139,8 @@ func (g *Guard) report(e event.Event) {
 	if e.Task = r.Subject; e.Verdict == event.Denied && r.Task.Audited() {
 		e.Verdict = event.Audited
 	}
-	r.explain(&e)
+	g.explain(r, &e)
 	g.engine.emit(e)
-}
-
-// explain gives a refusal the reason that the kernel's tables do not know.
-func (r *rules) explain(e *event.Event) {
-	r.explainHost(e)
-	if r.CutOff != "" && e.Verdict == event.Denied {
-		e.Kind, e.Reason = event.KindEgress, r.CutOff
-	} else if r.Task.Rate == kernel.Held && e.Reason == event.ReasonRate {
-		e.Kind, e.Reason = event.KindEgress, event.ReasonNotLoaded
-	}
 }
 
 // pay charges the task for bytes that the daemon is about to send for it, and

@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 const (
@@ -28,10 +29,15 @@ func (x *exchange) ask(r *rules, name string) bool {
 	switch {
 	case !r.Ask || r.Task.Audited() || r.CutOff != "" || !slices.Contains([]uint16{dns.TypeA, dns.TypeAAAA, dns.TypeHTTPS}, x.query.Question[0].Qtype):
 		return false
-	case !askable.MatchString(name) || unaskable.MatchString(name) || slices.Contains(r.Declined, name):
+	case !askable.MatchString(name) || unaskable.MatchString(name) || slices.Contains(r.Declined, name) || !r.IsOpenQuestion(name):
 		return false
 	}
 	return slices.Contains(r.Asked, name) || g.engine.ask != nil && g.engine.ask(g.key, name, x.process())
+}
+
+// IsOpenQuestion reports whether no rule covers a name, and a grant could.
+func (s *Settings) IsOpenQuestion(name string) bool {
+	return s.Evaluator.CheckQuestion(name).Reason == event.ReasonNotAllowed && s.Evaluator.Forbids(policy.Flow{Name: name}) == ""
 }
 
 // expandsAQuestion is for a client that has given up on a name, and tries its search domains.
@@ -54,7 +60,7 @@ func (x *exchange) hold(ctx context.Context) (settled bool) {
 	defer cancel()
 	for !g.isRemoved() && ctx.Err() == nil {
 		changed := g.changes.next()
-		if r := g.current.Load(); !r.Ask || r.Task.Audited() || r.CutOff != "" || slices.Contains(r.Declined, x.held) || r.Evaluator.CheckQuestion(x.held).Reason != event.ReasonNotAllowed {
+		if r := g.current.Load(); !r.Ask || r.Task.Audited() || r.CutOff != "" || slices.Contains(r.Declined, x.held) || !r.IsOpenQuestion(x.held) {
 			x.held = ""
 			return true
 		}

@@ -105,7 +105,7 @@ func TestLikePrefixesShareOneTabulation(t *testing.T) {
 	}
 	s := settingsOf(t, 1, 1, fmt.Sprintf("{egress: {allow: [{to: [%s]}, {to: ['2001:db8::/32'], ports: [%s]}]}}", strings.Join(addresses, ","), strings.Join(ports, ",")))
 	asked := 0
-	table, err := spans(s.Evaluator.ForPrefix(netip.PrefixFrom(address(1), 128)), func(port uint16, protocol policy.Protocol) policy.Decision {
+	table, err := spans(s.Evaluator.ForPrefix(netip.PrefixFrom(address(1), 128)), nil, func(port uint16, protocol policy.Protocol) policy.Decision {
 		asked++
 		return s.Evaluator.CheckPrefix(netip.PrefixFrom(address(1), 128), port, protocol)
 	})

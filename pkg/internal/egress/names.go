@@ -199,6 +199,9 @@ func (ns *names) learnAlias(head *name, text string, expires, fresh uint32) erro
 // publish writes the names of an address into a ruleset. Names with the same
 // table are one to the verdict, so the latest stands for them all.
 func (ns *names) publish(r *rules, addr netip.Addr) error {
+	if r.set.IsShared() { // the task is cut off, and its next rules get all
+		return nil
+	}
 	var learned []kernel.LearnedName
 	var tables []string
 	for _, n := range ns.byAddr[addr] {

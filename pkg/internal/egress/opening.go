@@ -81,6 +81,9 @@ func (h *opening) pay(bytes int) (paid, keep bool) {
 }
 
 func (h *opening) advanceName(q queued) (keep, wait bool) {
+	if h.entry.Checks&kernel.CheckScreen != 0 {
+		return h.advanceScreened(q)
+	}
 	check, find := kernel.CheckHTTP, hello.Host
 	if hello.IsTLS(h.held) {
 		check, find = kernel.CheckTLS, hello.ServerName
@@ -143,7 +146,7 @@ func (h *opening) approve(given string, check kernel.Checks) event.Reason {
 		case !d.Allowed:
 		case !resolved:
 			reason = event.ReasonNotResolved
-		case checksOf(d) != 0 && checksOf(d)&check == 0:
+		case checksOf(d)&^kernel.CheckScreen != 0 && checksOf(d)&check == 0:
 			reason = event.ReasonNoName
 		default:
 			approval := kernel.Approval{Name: n.class(to.Addr()), Check: check, Reason: event.ReasonNameRule}

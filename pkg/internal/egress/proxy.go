@@ -113,6 +113,8 @@ func (p *proxied) judge(r *rules, part hello.Part, d policy.Decision) (string, e
 	case part.Kind == hello.TunnelOther && checked, part.Kind == hello.TunnelTLS && checked && (!d.TLS || part.Name == ""),
 		part.Kind == hello.TunnelRequest && checked && !d.HTTP, part.Kind == hello.Request && checked && part.Secure != d.TLS && d.TLS != d.HTTP:
 		return host, event.ReasonNoName
+	case part.Kind == hello.TunnelTLS && d.Screen && r.denies(part.Name, p.target.Port) != "":
+		return part.Name, r.denies(part.Name, p.target.Port)
 	// If the proxy has refused the tunnel, it may serve such a request by its Host.
 	case part.Kind != hello.TunnelRequest && (part.Kind != hello.TunnelTLS || !checked), canonicalHost(part.Name) == canonicalHost(host):
 		return "", ""

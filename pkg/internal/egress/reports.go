@@ -145,7 +145,7 @@ func (e *Engine) Flush() {
 			out.Kind = event.KindLimit
 		}
 		if g != nil && !t.Overflow {
-			g.current.Load().explain(&out)
+			g.explain(g.current.Load(), &out)
 		}
 		e.emit(out)
 	}))

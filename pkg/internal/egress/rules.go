@@ -27,16 +27,16 @@ func (r *rules) tableOf(n *name, class kernel.Class) (string, error) {
 	if table, ok := r.tables[class]; ok {
 		return table, nil
 	}
-	entries, check := r.Evaluator.ForName(n.text), func(port uint16, protocol policy.Protocol) policy.Decision {
+	entries, dividers, check := r.Evaluator.ForName(n.text), r.Evaluator.NameDividers(n.text), func(port uint16, protocol policy.Protocol) policy.Decision {
 		return r.Evaluator.CheckName(n.text, class&1 != 0, port, protocol)
 	}
 	if addr, err := netip.ParseAddr(n.text); err == nil { // one that a proxy was asked for
 		prefix := netip.PrefixFrom(addr, addr.BitLen())
-		entries, check = r.Evaluator.ForPrefix(prefix), func(port uint16, protocol policy.Protocol) policy.Decision {
+		entries, dividers, check = r.Evaluator.ForPrefix(prefix), r.Evaluator.PrefixDividers(prefix), func(port uint16, protocol policy.Protocol) policy.Decision {
 			return r.Evaluator.CheckPrefix(prefix, port, protocol)
 		}
 	}
-	table, err := spans(entries, check)
+	table, err := spans(entries, dividers, check)
 	if err == nil {
 		err = r.set.AddClass(class, table)
 	}

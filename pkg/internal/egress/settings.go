@@ -16,7 +16,13 @@ type Settings struct {
 	Task       kernel.Task // without its Ruleset
 	Subject    *event.Task
 	Evaluator  *policy.Evaluator
-	Search     []string // the search domains of the task's resolver
+	// Advice, unless it is nil, is stricter. What it would refuse of the rest is logged as audited.
+	Advice *policy.Evaluator
+	// Lenient says that the task's policy only audits, and that Evaluator stands for its baselines.
+	Lenient bool
+	// LimitedBy names, by the reason to refuse, the baselines whose TTL and budget it has.
+	LimitedBy map[event.Reason]string
+	Search    []string // the search domains of the task's resolver
 	// CutOff, if the task may send nothing, is the reason that all its refusals give.
 	CutOff event.Reason
 

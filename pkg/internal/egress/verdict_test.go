@@ -74,7 +74,57 @@ func drawSettings(t *rapid.T, key uint32) Settings {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Settings{Task: kernel.Task{Key: key}, Evaluator: ev}
+	bounds := drawBounds(t)
+	under := ev.Under(bounds, []netip.Addr{netip.MustParseAddr("198.51.100.53")})
+	for range 40 {
+		wantBounded(t, ev, under, bounds, policy.Flow{
+			Name: rapid.SampledFrom(append(someNames, "")).Draw(t, "name"), Addr: netip.MustParseAddr(rapid.SampledFrom(someAddrs).Draw(t, "addr")),
+			Port: rapid.SampledFrom(somePorts).Draw(t, "port"), Protocol: rapid.SampledFrom([]policy.Protocol{policy.TCP, policy.UDP}).Draw(t, "protocol"),
+		})
+	}
+	return Settings{Task: kernel.Task{Key: key}, Evaluator: under}
+}
+
+func drawBounds(t *rapid.T) (bounds []*policy.Bound) {
+	for range rapid.IntRange(0, 2).Draw(t, "baselines") {
+		b := &policy.Baseline{Metadata: policy.Metadata{Name: "b"}}
+		b.Spec.Deny = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) policy.Rule { return drawRule(t, true) }), 0, 1).Draw(t, "deny")
+		if rapid.Bool().Draw(t, "has a ceiling") {
+			b.Spec.Within = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) policy.Rule { return drawRule(t, false) }), 4, 10).Draw(t, "within")
+		}
+		b, err := b.Canonical()
+		if err != nil {
+			t.Fatal(err)
+		}
+		bounds = append(bounds, policy.NewBound(b))
+	}
+	return bounds
+}
+
+// wantBounded takes each baseline as a policy of its own. What passes under them all must pass under each, and under the policy alone.
+func wantBounded(t *rapid.T, own, under *policy.Evaluator, bounds []*policy.Bound, flow policy.Flow) {
+	got := under.Check(flow)
+	if !got.Allowed || flow.Port == 53 {
+		return
+	}
+	for _, b := range bounds {
+		deny, within := policy.New("deny"), policy.New("within")
+		deny.Spec.Egress.Deny, within.Spec.Egress.Allow = b.Spec.Deny, b.Spec.Within
+		denies, _ := policy.NewEvaluator(deny, nil)
+		ceiling, _ := policy.NewEvaluator(within, nil)
+		seen := flow
+		if got.Reason == event.ReasonAddressRule && (got.Proxy || flow.Protocol == policy.UDP && flow.Port != 443) { // nothing in it gives the name
+			seen.Name = ""
+		}
+		if denies.Check(seen).Reason == event.ReasonDenyRule || b.Spec.Within != nil && !ceiling.Check(flow).Allowed {
+			t.Fatalf("%+v passes under %+v", flow, b.Spec)
+		} else if most := ceiling.Check(flow); (most.TLS || most.HTTP) && (!got.TLS && !got.HTTP || got.TLS && !most.TLS || got.HTTP && !most.HTTP) {
+			t.Fatalf("%+v is checked less than %+v asks", flow, b.Spec)
+		}
+	}
+	if !own.Check(flow).Allowed {
+		t.Fatalf("a baseline has allowed %+v", flow)
+	}
 }
 
 // expected is the evaluator's verdict on an address that has several names. The

@@ -14,10 +14,11 @@ import (
 )
 
 // Revert takes out of a config the entries that it has gained. A config that
-// cannot be judged, a hook or a startup file gets its baseline back.
+// cannot be judged, a hook or a startup file gets its baseline back. A hook that has none is deleted.
 func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, err error) {
 	var mended []byte
 	var taken *subject
+	var isPlanted bool
 	err = g.with(user, file, func(s *subject) error {
 		if s.Is(unix.S_IFDIR) {
 			return fault.Invalid.Errorf("it is a folder (name each file)")
@@ -25,8 +26,9 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 		if result, err = g.describeFile(s, maxHashed); err != nil || !result.Marked || result.Role == client.RoleHarmless {
 			return err
 		}
-		if err = mustOwn(user, s); err == nil {
-			taken = s
+		_, hasBaseline := g.baselines.Get(s.Path)
+		isPlanted = result.Role == client.RoleHook && !hasBaseline && s.mark.Writers <= 0 && (s.whole() || s.Is(unix.S_IFLNK))
+		if taken, err = s, mustOwn(user, s); err == nil && !isPlanted {
 			mended, err = g.mend(s, result)
 		}
 		return err
@@ -40,13 +42,18 @@ func (g *Guard) Revert(user nofollow.User, file string) (result *client.File, er
 	err = g.with(user, file, func(s *subject) error {
 		if s.Stat.Ino != taken.Stat.Ino || !s.Changed().Equal(taken.Changed()) || s.mark.Writes != taken.mark.Writes {
 			return fault.Conflict.Errorf("a task wrote it again just now")
+		} else if isPlanted {
+			return s.Remove()
 		}
 		return s.Replace(mended)
 	})
 	if err != nil {
 		return nil, err
 	}
-	g.forget(taken, result.Digest, entriesIn(result))
+	if g.forget(taken, result.Digest, entriesIn(result)); isPlanted {
+		result.Marked, result.Reverted, result.Deleted, result.Uses = false, true, true, nil
+		return result, nil
+	}
 	// The new file has inherited the mark, and is judged like any other.
 	err = g.with(user, file, func(s *subject) error {
 		if err := s.read(); err != nil {

@@ -105,7 +105,8 @@ type Checks uint8
 
 // The members of Checks.
 const (
-	CheckTLS   = Checks(egressCheckCHECK_TLS)
-	CheckHTTP  = Checks(egressCheckCHECK_HTTP)
-	CheckProxy = Checks(egressCheckCHECK_PROXY)
+	CheckTLS    = Checks(egressCheckCHECK_TLS)
+	CheckHTTP   = Checks(egressCheckCHECK_HTTP)
+	CheckProxy  = Checks(egressCheckCHECK_PROXY)
+	CheckScreen = Checks(egressCheckCHECK_SCREEN)
 )

@@ -34,9 +34,10 @@ type egressCaller struct {
 type egressCheck uint32
 
 const (
-	egressCheckCHECK_TLS   egressCheck = 1
-	egressCheckCHECK_HTTP  egressCheck = 2
-	egressCheckCHECK_PROXY egressCheck = 4
+	egressCheckCHECK_TLS    egressCheck = 1
+	egressCheckCHECK_HTTP   egressCheck = 2
+	egressCheckCHECK_PROXY  egressCheck = 4
+	egressCheckCHECK_SCREEN egressCheck = 8
 )
 
 type egressCounter uint32

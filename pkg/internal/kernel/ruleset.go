@@ -131,6 +131,13 @@ func (r *Ruleset) SetLearned(addr netip.Addr, names []LearnedName) error {
 	return err
 }
 
+// LatestName returns the class of the name that was last resolved to an address, or 0. It is safe for concurrent use.
+func (r *Ruleset) LatestName(addr netip.Addr) Class {
+	var value egressLearned
+	_ = r.k.egress.Learned.Lookup(&egressLearnedKey{Ruleset: r.id, Addr: toAddr(addr)}, &value) // then there is none
+	return Class(value.Names[0].Class)
+}
+
 // Remove takes the ruleset out of the kernel. No task may name it any more.
 func (r *Ruleset) Remove() error {
 	if r.shared {

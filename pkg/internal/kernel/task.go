@@ -17,7 +17,8 @@ type Task struct {
 	Deadline uint64 // on the boot clock; 0 for none
 	Budget   uint64
 	Rate     uint64
-	Guarded  Uses // that are refused or audited, of the files that it writes
+	Spent    uint64 // of the budget, before it had this key
+	Guarded  Uses   // that are refused or audited, of the files that it writes
 	Refused  Uses
 	Roams    bool // it can write outside the folders that the daemon knows of
 	// PausedUntil is the second, on the boot clock, until which its egress is only audited.
@@ -44,7 +45,7 @@ func (k *Kernel) SetTask(t Task) error {
 		return err
 	}
 	if old.Key != t.Key {
-		if err := errors.Join(k.egress.Usages.Put(slot, &egressUsage{}), k.egress.Shares.Put(slot, &egressShare{})); err != nil {
+		if err := errors.Join(k.egress.Usages.Put(slot, &egressUsage{Sent: t.Spent}), k.egress.Shares.Put(slot, &egressShare{})); err != nil {
 			return err
 		}
 	}
@@ -79,6 +80,7 @@ func (k *Kernel) RemoveTask(key uint32) error {
 
 // Usage is what a task has used so far.
 type Usage struct {
+	Sent  uint64 // bytes, while it has had a budget
 	Lost  uint64 // events for which the kernel had no room
 	Marks uint64 // files that it wrote last, and that still exist
 }
@@ -87,7 +89,7 @@ type Usage struct {
 func (k *Kernel) Usage(key uint32) (Usage, error) {
 	var usage egressUsage
 	err := k.egress.Usages.Lookup(key%k.Slots(), &usage)
-	return Usage{Lost: usage.Lost, Marks: uint64(max(usage.Marks, 0))}, err
+	return Usage{Sent: usage.Sent, Lost: usage.Lost, Marks: uint64(max(usage.Marks, 0))}, err
 }
 
 // A Verdict is the kernel's answer for a peer.

@@ -49,7 +49,7 @@ func (a *apply) run(ctx context.Context, now, want *node) error {
 	for _, s := range a.steps {
 		if err == nil {
 			if failed := a.commit(s); failed != nil && !slices.ContainsFunc(a.Left[max(len(a.Left)-1, 0):], func(l Left) bool { return nofollow.Within(l.Path, s.path) }) {
-				a.Left = append(a.Left, Left{s.path, failed.Error()})
+				a.Left = append(a.Left, Left{Path: s.path, Why: failed.Error()})
 			}
 		}
 		if s.draft != "" {
@@ -104,7 +104,7 @@ func (a *apply) prepare(ctx context.Context, at string, now, want *node) error {
 	if a.discard(path.Dir(at), s.draft); errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || ctx.Err() != nil {
 		return fmt.Errorf("nothing is changed, since %s cannot be put back: %w", at, err)
 	}
-	a.Left = append(a.Left, Left{at, err.Error()})
+	a.Left = append(a.Left, Left{Path: at, Why: err.Error()})
 	return nil
 }
 
@@ -262,7 +262,7 @@ func (a *apply) remove(dir int, at string, n *node) error {
 	err := a.in(at, func(inside int) error {
 		for _, child := range n.children {
 			if err := a.remove(inside, at+"/"+child.Name, child); err != nil && !child.isFolder() {
-				a.Left = append(a.Left, Left{at + "/" + child.Name, err.Error()})
+				a.Left = append(a.Left, Left{Path: at + "/" + child.Name, Why: err.Error()})
 			}
 		}
 		return nil

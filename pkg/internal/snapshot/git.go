@@ -38,7 +38,7 @@ func partOf(inside string) string {
 		return "index"
 	case inside == "FETCH_HEAD", strings.Contains(inside, "refs/remotes/"), strings.Contains(inside, "refs/tags/"):
 		return "remotes"
-	case first == "refs", first == "logs", first == "reftable", inside == "packed-refs", inside == "shallow", strings.HasSuffix(inside, "HEAD"), strings.HasPrefix(inside, "sharedindex."):
+	case first == "refs", first == "logs", first == "reftable", inside == "packed-refs", inside == "shallow", inside == "COMMIT_EDITMSG", strings.HasSuffix(inside, "HEAD"), strings.HasPrefix(inside, "sharedindex."):
 		return "history"
 	}
 	return ""
@@ -132,7 +132,7 @@ func (m *merge) history(file string, from, to *node) (isIndex, stays bool) {
 			return false, false
 		}
 		if _, isOthers := m.Run.Others[file]; !isOthers && !same(from, to) && m.covers(file) && !slices.ContainsFunc(m.left, func(l Left) bool { return l.Path == at }) {
-			m.left = append(m.left, Left{at, "the host has committed or staged there too, so its history stays"})
+			m.left = append(m.left, Left{at, "the host has committed, staged, branched or packed there too, so its history stays, with the task's commits (git log shows them, and git revert or git reset takes them back)", true})
 		}
 		return false, true
 	}

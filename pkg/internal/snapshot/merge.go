@@ -11,6 +11,8 @@ import (
 type Left struct {
 	Path string `json:"path"`
 	Why  string `json:"why"`
+	// IsHistory says that it is a repository's, and no one file.
+	IsHistory bool `json:"history,omitempty"`
 }
 
 // A merge works out what a workspace is to hold. Where it still has what one tree has, it gets what another has.
@@ -26,11 +28,11 @@ type placed struct {
 	*node
 }
 
-const changedSince = "the host has changed it since"
+const changedSince = "the host or a later task has changed it since"
 
 func (m *merge) leave(path, why string, now *node) *node {
 	if m.covers(path) {
-		m.left = append(m.left, Left{path, why})
+		m.left = append(m.left, Left{Path: path, Why: why})
 	}
 	return now
 }
@@ -146,7 +148,7 @@ func (m *merge) newFolder(path string, from, to, now *node) *node {
 	case !m.isAsLeft(path, from, to, now) && !isNamed:
 		for below, p := range differences(path, from, to) {
 			if p.to != nil && m.covers(below) {
-				m.left = append(m.left, Left{path, changedSince})
+				m.left = append(m.left, Left{Path: path, Why: changedSince})
 				break
 			}
 		}

@@ -233,9 +233,15 @@ func (s *Store) end(ctx context.Context, r *Run, hostWrote func(string, *node) b
 	return before, after, r.save()
 }
 
-// othersIn cannot tell who deleted a file, or who made a folder or changed a mode. Undoing those loses no content.
+// othersIn cannot tell who deleted or renamed a file, or who made a folder or changed a mode. Undoing those loses no content.
 func (r *Run) othersIn(before, after *node, hostWrote func(string, *node) bool) map[string]other {
-	others := map[string]other{}
+	others, kept := map[string]other{}, map[fileID]bool{}
+	before.eachFile(func(n *node) { kept[fileID{n.Device, n.Inode}] = true })
+	// A sandbox can only copy a file in from elsewhere.
+	wasMovedIn := func(path string, n *node) bool {
+		b, isKnown := birthOf(unix.AT_FDCWD, path)
+		return isKnown && !kept[fileID{n.Device, n.Inode}] && time.Unix(b.at.Sec, int64(b.at.Nsec)).Before(r.Taken.Add(-racy))
+	}
 	for path, p := range differences("", before, after) {
 		switch {
 		case !p.to.isMarkable() || sameContent(p.from, p.to):
@@ -245,7 +251,7 @@ func (r *Run) othersIn(before, after *node, hostWrote func(string, *node) bool) 
 				o.Task = ""
 			}
 			others[path] = o
-		case hostWrote(path, p.to):
+		case hostWrote(path, p.to), wasMovedIn(path, p.to):
 			others[path] = other{}
 		}
 	}

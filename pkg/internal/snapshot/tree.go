@@ -81,6 +81,15 @@ func (n *node) child(name string) *node {
 	return nil
 }
 
+func (n *node) eachFile(visit func(*node)) {
+	if n.isMarkable() {
+		visit(n)
+	}
+	for i := 0; n != nil && i < len(n.children); i++ {
+		n.children[i].eachFile(visit)
+	}
+}
+
 // names returns those in any of some folders, in order.
 func names(folders ...*node) (all []string) {
 	for _, folder := range folders {

@@ -27,6 +27,14 @@ type AttachSpec struct {
 	Actor *event.Actor
 	DNS   resolvconf.Config
 	Pod   *PodSpec
+	// Suspension, if it is set, is carried on.
+	Suspension *state.Suspension
+	// Late says that its container runs already. What would refuse that is then a warning.
+	Late bool
+}
+
+func (s *AttachSpec) isAboutToStart() bool {
+	return s.Container != nil && !s.Late && (s.Pod == nil || !s.Pod.Survey.Lenient)
 }
 
 // A PodSpec is what an AttachSpec adds for a Kubernetes pod.
@@ -51,27 +59,35 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 		return nil, fault.Invalid.Errorf("no task named %s is running, so give a cgroup, an interface or a process to make it of", spec.ID)
 	}
 	record := &state.Task{
-		ID: spec.ID, DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), Confined: spec.Container != nil,
+		ID: spec.ID, Instance: newInstance(), DNS: spec.DNS, Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), Confined: spec.Container != nil,
 	}
 	if pod := spec.Pod; pod != nil {
-		age := min(uint64(max(pod.Age, 0)), record.StartedBoot)
-		record.Pod, record.StartedBoot, record.Started = &pod.Pod, record.StartedBoot-age, record.Started.Add(-time.Duration(age))
+		record.Age = max(pod.Age, 0)
+		record.Started = record.Started.Add(-record.Age)
+	}
+	origin := new(enforce.Origin)
+	if s := spec.Suspension; s != nil {
+		r.restore(record, s)
+		origin.Learned = s.Learned
 	}
 	if err := r.plan(nil, record, spec); err != nil {
 		return nil, err
 	}
-	if err := r.vetNamesakes(record); err != nil {
+	if err := cmp.Or(r.vetNamesakes(record), r.carryOn(record, spec)); err != nil {
 		return nil, err
 	}
 	wasHeld := len(r.claimants(nil, record.Attached)) > 0
-	t, err := r.create(record, new(enforce.Origin), false, spec.Actor)
+	t, err := r.create(record, origin, false, spec.Actor)
 	if t == nil && r.attachedAs(spec.ID) != nil { // two requests have raced to make it
 		return r.Attach(spec)
 	} else if err != nil {
 		return nil, err
 	}
+	if spec.Pod == nil && record.Age > 0 && t.change(0, r.endIfExpired) == nil { // what it was given stays cut off
+		return nil, errExpired(spec.ID)
+	}
 	described := t.describeToStarter()
-	if wasHeld && t.isFrozen() {
+	if wasHeld && record.State == "" && t.isFrozen() {
 		described.Warnings = append(described.Warnings, "it is still frozen (seamwall quarantine --lift "+spec.ID+" thaws it)")
 	}
 	return described, nil
@@ -146,6 +162,8 @@ func (t *task) reattach(spec AttachSpec) (*client.Task, error) {
 
 func (t *task) vetChange(record *state.Task, spec AttachSpec) error {
 	switch {
+	case spec.Suspension != nil && spec.Suspension.Life.Instance != record.Instance:
+		return fault.Conflict.Errorf("another task named %s is running here", record.ID)
 	case spec.Container != nil && !t.runs(record, spec.PID):
 		return fault.Conflict.Errorf("a task named %s is already running", record.ID)
 	case record.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):
@@ -170,6 +188,9 @@ func (t *task) runs(record *state.Task, pid int32) (inside bool) {
 // plan changes a record as a request asks. The task is nil if it has yet to be made.
 func (r *Registry) plan(t *task, next *state.Task, spec AttachSpec) (err error) {
 	next.Policy, next.PolicyDigest, next.Follows = spec.Policy, spec.Policy.Digest(), spec.PolicyName != ""
+	if spec.Pod != nil {
+		next.Pod = &spec.Pod.Pod
+	}
 	if len(spec.Labels) > 0 {
 		labels := map[string]string{}
 		maps.Copy(labels, next.Labels)
@@ -212,6 +233,8 @@ func (r *Registry) plan(t *task, next *state.Task, spec AttachSpec) (err error) 
 		}
 		if spec.Pod != nil {
 			request.Pod = &spec.Pod.Survey
+		} else if spec.Late {
+			request.Pod = &survey.Pod{Lenient: true}
 		}
 		if next.Attached, err = survey.Run(request); err == nil {
 			r.refreshed(t, next.Attached)

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -88,12 +89,12 @@ func (t *task) describe() *client.Task {
 	if t.held.Load() > s.generation {
 		d.Warnings = append(d.Warnings, "its traffic is held while stricter rules are loaded")
 	}
-	for _, g := range s.record.Grants {
-		grant := client.Grant{To: g.To}
-		if g.Until != 0 {
-			grant.For = policy.Duration(time.Duration(g.Until-min(g.Until, r.host.Now())).Truncate(time.Second) + time.Second)
-		}
-		d.Grants = append(d.Grants, grant)
+	wanted := t.want.Load()
+	for _, bound := range wanted.bounds {
+		d.Baselines = append(d.Baselines, bound.Metadata.Name)
+	}
+	if d.Grants = r.describeGrants(s.record); wanted.limits.budget > 0 {
+		d.Budget = &client.Budget{Limit: uint64(wanted.limits.budget), Sent: min(t.enforcer.Sent(), uint64(wanted.limits.budget))}
 	}
 	if s.seq != nil {
 		d.Seq = s.seq()
@@ -112,8 +113,8 @@ func (t *task) describe() *client.Task {
 	}
 	if d.State != "" {
 		d.Egress, d.Paused.Egress = policy.Enforce, time.Time{}
-	} else if spec.TTL > 0 {
-		d.Expires = d.Started.Add(time.Duration(spec.TTL))
+	} else if ttl := cmp.Or(wanted.limits.ttl, spec.TTL); ttl > 0 {
+		d.Expires = d.Started.Add(s.record.Idle + time.Duration(ttl))
 	}
 	if !d.Paused.Egress.IsZero() {
 		d.Egress = policy.Audit

@@ -2,7 +2,6 @@ package task
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -10,8 +9,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
-	"github.com/seamwall/seamwall/pkg/internal/handoff"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -55,6 +52,10 @@ type desired struct {
 	actor     *event.Actor
 	abandoned bool // it ends because it could not be started
 
+	wasQuarantined bool // until it was detached or ended
+
+	bounds   []*policy.Bound // the baselines that hold for it
+	limits   limits
 	settings *egress.Settings
 	paused   bool  // its egress, when the settings were made
 	broken   error // why it has no settings but those that refuse everything
@@ -112,7 +113,7 @@ func (d *desired) enter(next stage, why string, actor *event.Actor) error {
 		return errNotRunning(d.record.ID)
 	}
 	if d.stage < detached {
-		d.why, d.actor = why, actor
+		d.why, d.actor, d.wasQuarantined = why, actor, d.stage == quarantined
 	}
 	if d.stage = next; next != ended { // an ended task's rules linger as they are
 		d.record.State = states[next]
@@ -133,63 +134,4 @@ func (d *desired) letsGo() bool { return d.record.Released || d.abandoned }
 
 func errNotRunning(id string) error {
 	return fault.NotFound.Errorf("no task named %.140q is running", id)
-}
-
-// derive makes the settings that the record and a pause call for. It keeps earlier ones' rules where those are the same.
-func (d *desired) derive(earlier *desired, pausedUntil uint32, now uint64) {
-	r := d.record
-	if earlier == nil || earlier.broken != nil || !r.HasRulesOf(earlier.record) {
-		d.settings, d.broken = rulesOf(r, r.Effective(), cutOffReason[r.State])
-	}
-	if d.broken != nil {
-		d.settings = refusalOf(r, event.ReasonNotLoaded)
-	}
-	d.closeAnswered()
-	spec, s := &r.Effective().Spec, *d.settings
-	s.Ask, s.Asked, s.Declined = spec.Egress.Ask, nil, r.Declined
-	for _, a := range r.Asks {
-		s.Asked = append(s.Asked, a.Name)
-	}
-	s.Generation, s.Subject, s.Task = d.generation, r.Subject(), kernel.Task{
-		Key: r.Key, Audit: spec.Mode == policy.Audit, Budget: uint64(spec.Egress.Budget), Rate: uint64(spec.Egress.Rate),
-		Roams: !r.Confined, PausedUntil: pausedUntil,
-	}
-	s.Task.Guarded, s.Task.Refused = handoff.UsesOf(spec)
-	if r.State != "" {
-		s.Task.Audit, s.Task.PausedUntil, s.Task.Deadline = false, 0, kernel.CutOff
-	} else if spec.TTL > 0 {
-		s.Task.Deadline = r.StartedBoot + uint64(spec.TTL)
-	}
-	d.settings, d.paused = &s, now < uint64(s.Task.PausedUntil)*1e9
-}
-
-func rulesOf(r *state.Task, p *policy.Policy, cutOff event.Reason) (*egress.Settings, error) {
-	published := r.Published
-	if cutOff != "" {
-		p, published = policy.New("nothing"), nil
-		p.Spec.Ingress.From = []netip.Prefix{}
-	}
-	evaluator, err := policy.NewEvaluator(p, r.DNS.Servers)
-	return egress.Settings{
-		Evaluator: evaluator, Search: r.DNS.Search, CutOff: cutOff, GatewayOverLink: r.Gateway.OverLink,
-		Gateway: gatewayOf(r, &p.Spec, evaluator), Published: published, MovesPorts: r.Attached == nil,
-	}.Prepare(), err
-}
-
-func refusalOf(r *state.Task, reason event.Reason) *egress.Settings {
-	s, _ := rulesOf(r, nil, reason) // the empty policy is valid
-	return s
-}
-
-// fallback returns the settings for when the wanted rules cannot be loaded.
-func (d *desired) fallback() *egress.Settings {
-	s := refusalOf(d.record, cmp.Or(d.settings.CutOff, event.ReasonNotLoaded))
-	s.Generation, s.Subject, s.Task = d.generation, d.settings.Subject, d.settings.Task
-	return s
-}
-
-// covers reports whether the task may certainly still do all that it could before.
-func (d *desired) covers(earlier *desired) bool {
-	keepsPause := !earlier.paused || d.settings.Task.PausedUntil >= earlier.settings.Task.PausedUntil
-	return keepsPause && (d.record.HasRulesOf(earlier.record) || d.record.Covers(earlier.record))
 }

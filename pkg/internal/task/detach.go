@@ -8,28 +8,25 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 )
 
-// End kills a task's processes and logs all that it has done.
+// End kills a task's processes and logs all that it has done. Its ID is then free for another.
 func (r *Registry) End(id string, actor *event.Actor) (*client.Task, error) {
-	return r.command(id, actor, 0, func(d *desired) error {
+	if life := r.dormant(id, actor); life != nil && life.Quarantined {
+		return nil, errQuarantined(id)
+	} else if life != nil {
+		return r.endLife(id, life, actor)
+	}
+	var wasAttached bool
+	described, err := r.command(id, actor, 0, func(d *desired) error {
 		if err := d.mustRun(); err != nil {
 			return err
 		}
+		wasAttached = d.record.Attached != nil
 		return d.terminate("", r.host.Now())
 	})
-}
-
-// Quarantine cuts a task off and freezes it, or lifts that.
-func (r *Registry) Quarantine(id string, lift bool, actor *event.Actor) (*client.Task, error) {
-	next, action, reason := quarantined, freeze, event.ReasonQuarantined
-	if lift { // it may also be frozen from before it was attached again
-		next, action, reason = running, thaw, event.ReasonLifted
+	if wasAttached && err == nil {
+		r.store.PutLife(id, nil)
 	}
-	return r.command(id, actor, stored, func(d *desired) error {
-		if d.send(action); d.stage != next {
-			d.note(loaded, event.Event{Reason: reason, Actor: actor})
-		}
-		return d.enter(next, "", nil)
-	})
+	return described, err
 }
 
 // Retire ends a task so that another can take its cgroups and links, which are cut off until then.
@@ -43,11 +40,13 @@ func (r *Registry) Retire(id, why string) error {
 	return err
 }
 
-// Detach ends a task and kills nothing. To release also applies to a task that is detached already.
+// Detach ends a task for good, and kills nothing. To release also applies to a task that is detached already.
 func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) (described *client.Task, err error) {
-	tasks := r.detachedAs(id)
+	life, tasks := r.dormant(id, actor), r.detachedAs(id)
 	if t, absent := r.find(id, actor); absent == nil {
 		tasks = []*task{t}
+	} else if len(tasks) == 0 && life != nil {
+		return r.endLife(id, life, actor)
 	} else if len(tasks) == 0 {
 		return nil, fault.NotFound.Errorf("no task named %.140q is running or detached", id)
 	}
@@ -60,6 +59,9 @@ func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) 
 			}
 			return d.release(actor)
 		}))
+		if err == nil && t.want.Load().record.Attached != nil {
+			r.store.PutLife(id, nil)
+		}
 		described = t.describe()
 		described.State, described.Warnings = client.Detached, nil
 		if !how.Release && t.isFrozen() {

@@ -92,6 +92,9 @@ func (c *reconciler) logEnd(d *desired) {
 	if d.stage != ended {
 		c.enforcer.Drain(d.record)
 	}
+	if d.record.Attached != nil && !d.record.Released {
+		c.keepLife(d)
+	}
 	if !c.quiet {
 		c.registry.log.KeepRevision(d.record.PolicyDigest, d.record.Policy)
 	}

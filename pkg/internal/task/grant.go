@@ -34,7 +34,7 @@ func (r *Registry) Allow(id string, grant client.Grant, actor *event.Actor) (*cl
 		given.Until, detail = r.host.Now()+uint64(grant.For), fmt.Sprintf("%s, for %s", detail, time.Duration(grant.For))
 	}
 	return r.command(id, actor, valid|stored, func(d *desired) error {
-		if err := d.mustRun(); err != nil {
+		if err := cmp.Or(d.mustRun(), d.vetGrant(given.To)); err != nil {
 			return err
 		}
 		d.record.Grants = append(slices.DeleteFunc(slices.Clone(d.record.Grants), func(g state.Grant) bool { return g.To == given.To }), given)
@@ -45,6 +45,29 @@ func (r *Registry) Allow(id string, grant client.Grant, actor *event.Actor) (*cl
 		_, err := r.admit(d.record.Effective(), d.record.Attached)
 		return err
 	})
+}
+
+func (r *Registry) describeGrants(record *state.Task) (grants []client.Grant) {
+	for _, g := range record.Grants {
+		grant := client.Grant{To: g.To}
+		if g.Until != 0 {
+			grant.For = policy.Duration(time.Duration(g.Until-min(g.Until, r.host.Now())).Truncate(time.Second) + time.Second)
+		}
+		grants = append(grants, grant)
+	}
+	return grants
+}
+
+// vetGrant refuses one that a baseline leaves nothing of. Part of a wildcard, a network or a range may do.
+func (d *desired) vetGrant(grant string) error {
+	to, err := policy.ParseDestination(grant)
+	if err != nil || strings.HasPrefix(to.Name, "*") || to.Name == "" && !to.Prefix.IsSingleIP() || to.Ports.First != to.Ports.Last {
+		return nil //nolint:nilerr // it is a socket
+	}
+	if name := d.settings.Evaluator.Forbids(policy.Flow{Name: to.Name, Addr: to.Prefix.Addr(), Port: cmp.Or(to.Ports.First, 443), Protocol: policy.TCP}); name != "" {
+		return fault.Conflict.Errorf("baseline %q forbids %s, and nothing that is given to a task can change that", name, grant)
+	}
+	return nil
 }
 
 // setAlarm has the next grant end on time, whatever the reconciler is doing.

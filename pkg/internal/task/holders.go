@@ -80,10 +80,11 @@ func (r *Registry) handOver(t *task, a *state.Attachment, taken bool) {
 }
 
 // vetNamesakes keeps one ID from standing for two sandboxes, of which a release could free the wrong one.
+// What a suspended task has left stays cut off until it is gone, or serves another.
 func (r *Registry) vetNamesakes(next *state.Task) error {
 	for _, other := range r.detachedAs(next.ID) {
 		other.refresh()
-		if d := other.want.Load(); d.stage == detached && !d.record.Attached.Without(next.Attached).IsEmpty() {
+		if d := other.want.Load(); d.stage == detached && d.record.Moves%2 == 0 && !d.record.Attached.Without(next.Attached).IsEmpty() {
 			return fault.Conflict.Errorf("a detached task named %s still has %s (give that too, release it, or choose another ID)", next.ID, d.record.Attached.Without(next.Attached))
 		}
 	}

@@ -2,6 +2,7 @@ package task
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/egress"
@@ -10,6 +11,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/task/enforce"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // NewRegistry takes over the tasks that an earlier daemon left, and takes those that are
@@ -20,6 +22,7 @@ func NewRegistry(h *enforce.Host, pauses Pauses, s *state.Stored, log *eventlog.
 	if r.BootID, err = enforce.BootID(); err != nil {
 		return nil, err
 	}
+	s.EachBaselines(func(source string, list []*policy.Baseline) { r.baselines.set(source, list) })
 	lastKey := s.LastKey()
 	if err := h.RaiseKeys(lastKey); err != nil {
 		return nil, err
@@ -55,9 +58,6 @@ func NewRegistry(h *enforce.Host, pauses Pauses, s *state.Stored, log *eventlog.
 func (r *Registry) resume(record *state.Task, inKernel bool, newEnforcer func(*egress.Settings) enforcer) {
 	c, d := r.newTask(record, !idSyntax.MatchString(record.ID))
 	_ = d.expireGrants(r.host.Now()) // mostly, none is over
-	if d.stage == quarantined {
-		d.send(freeze)
-	}
 	if record.Released || c.quiet {
 		_ = d.release(nil) // no record is of an ended task
 	}
@@ -100,6 +100,9 @@ func (r *Registry) Open(support Support) {
 		if record.State != states[detached] {
 			r.log.KeepRevision(record.PolicyDigest, record.Policy)
 			r.log.Append(event.Event{Kind: event.KindTask, Reason: event.ReasonEnded, Count: 1, Task: record.Subject(), Detail: "it did not outlast a reboot or a reset"})
+		}
+		if record.Attached != nil && record.State != states[detached] && !record.Released {
+			r.store.PutLife(record.ID, record.Life(time.Since(record.Started)-record.Idle, record.State == states[quarantined]))
 		}
 		r.store.End(record, true)
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
-	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // repairEvery bounds for how long a link can be without its programs while the daemon runs.
@@ -40,12 +39,10 @@ func (c *reconciler) look() {
 			c.log(event.Event{Kind: event.KindLimit, Verdict: event.Audited, Reason: event.ReasonTTL})
 		}
 		// The kernel has cut its traffic by itself, so a second's delay lets nothing out.
-		_, _ = c.propose(0, func(d *desired) error {
-			if !d.isPastTTL(now) {
-				return errNoChange
-			}
-			return d.terminate("its TTL passed", now)
-		})
+		_, _ = c.propose(0, c.registry.endIfExpired)
+	}
+	if d.stage == running {
+		c.keepSpent(d)
 	}
 	if a := d.record.Attached; a != nil && d.stage != ended {
 		c.repairLinks()
@@ -69,20 +66,26 @@ func (c *reconciler) followResolvers(before resolvconf.Config) {
 }
 
 func (d *desired) hasExpired(now uint64) bool {
-	ttl := d.record.Policy.Spec.TTL
-	return ttl > 0 && now >= d.record.StartedBoot+uint64(ttl)
+	return d.limits.auditedTTL > 0 && now >= d.record.Deadline(d.limits.auditedTTL)
+}
+
+func (r *Registry) endIfExpired(d *desired) error {
+	if now := r.host.Now(); d.isPastTTL(now) {
+		return d.terminate("its TTL passed", now)
+	}
+	return errNoChange
 }
 
 // isPastTTL reports whether the TTL is to end the task.
 func (d *desired) isPastTTL(now uint64) bool {
-	return d.stage == running && d.hasExpired(now) && d.record.Policy.Spec.Mode != policy.Audit && !d.paused
+	return d.stage == running && d.limits.ttl > 0 && now >= d.record.Deadline(d.limits.ttl) && !d.settings.Task.Audit && !d.paused
 }
 
 // terminate kills the task's processes. The cgroups of an attached one are its runtime's
 // to remove, and what is behind a link cannot be killed, so that is only detached.
 func (d *desired) terminate(why string, now uint64) error {
 	if d.isPastTTL(now) {
-		d.note(atOnce, event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: event.ReasonTTL})
+		d.note(atOnce, event.Event{Kind: event.KindLimit, Verdict: event.Denied, Reason: event.ReasonTTL, Baseline: d.limits.by[event.ReasonTTL]})
 	}
 	if d.record.Attached == nil {
 		return d.enter(ended, why, nil)

@@ -31,6 +31,8 @@ type enforcer interface {
 	Look(record *state.Task, thorough bool) enforce.Sight
 	EachCgroup(*state.Task, func(*cgroup.Group) error) error
 	Marked() uint64
+	Sent() uint64
+	Facts() []egress.Fact
 
 	// Only the reconciler calls these.
 	Load(*egress.Settings) error
@@ -62,6 +64,11 @@ type records interface {
 	End(record *state.Task, writer bool)
 	Sync(patience time.Duration) error
 	Writer(key uint32) (*state.Task, bool)
+	Life(id string) *state.Life
+	PutLife(id string, life *state.Life)
+	Suspension(id string) *state.Suspension
+	PutSuspension(*state.Suspension)
+	PutBaselines(source string, list []*policy.Baseline)
 }
 
 // journal is an eventlog.Log. Only a receipt waits for the disk.

@@ -81,6 +81,10 @@ func (r *Registry) Pause(p client.Pause, resume bool, actor *event.Actor) (clien
 		return client.Paused{}, fault.Forbidden.Errorf("only root may pause or resume the whole node (name a task of your own, or use sudo)")
 	}
 	r.pausing.Lock()
+	if firm := enforced(r.baselines.of(nil)); actor.UID != 0 && !resume && p.Only != client.FeatureHandoff && len(firm) > 0 {
+		r.pausing.Unlock()
+		return client.Paused{}, fault.Forbidden.Errorf("only root may pause egress under baseline %q (use sudo, or --only handoff)", firm[0].Metadata.Name)
+	}
 	e, err := Switch(r.pauses, key, p, resume)
 	if e.Actor, e.Task = actor, subject; err == nil {
 		r.log.Append(e)

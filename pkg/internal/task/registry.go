@@ -30,6 +30,7 @@ type Registry struct {
 	store       records
 	log         journal
 	support     atomic.Pointer[Support]
+	baselines   baselines
 	lost        []*state.Task // that did not outlast a reboot or a reset
 
 	ctx    context.Context
@@ -62,6 +63,7 @@ func newRegistry(h host, newEnforcer func(*egress.Settings) enforcer, pauses Pau
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.support.Store(new(Support))
+	r.baselines.bySource = map[string][]*policy.Bound{}
 	return r
 }
 
@@ -103,10 +105,14 @@ func (d *desired) mustRun() error {
 	case running:
 		return nil
 	case quarantined:
-		return fault.Conflict.Errorf("task %s is quarantined (seamwall quarantine --lift %s lets it run again)", id, id)
+		return errQuarantined(id)
 	default:
 		return errNotRunning(id)
 	}
+}
+
+func errQuarantined(id string) error {
+	return fault.Conflict.Errorf("task %s is quarantined (seamwall quarantine --lift %[1]s lets it run again)", id)
 }
 
 // command changes a live task, and describes it once the change is in force.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"regexp"
 	"strings"
@@ -62,6 +63,18 @@ func vetNames(id string, labels map[string]string) error {
 	return nil
 }
 
+// WithListed returns a task's labels with those of its container's or pod's own that are listed.
+func WithListed(labels, own map[string]string, listed []string) map[string]string {
+	all := map[string]string{}
+	for _, key := range listed {
+		if value, found := own[key]; found {
+			all[key] = strings.ToValidUTF8(value[:min(len(value), 253)], "")
+		}
+	}
+	maps.Copy(all, labels)
+	return all
+}
+
 // Start makes a task. Its cgroup is empty and enforced when this returns.
 func (r *Registry) Start(spec Spec) (*client.Task, error) {
 	spec.ID = cmp.Or(spec.ID, "run-"+strings.ToLower(rand.Text()[:8]))
@@ -77,7 +90,7 @@ func (r *Registry) Start(spec Spec) (*client.Task, error) {
 		return nil, fmt.Errorf("find the calling process: %w", err)
 	}
 	record := &state.Task{
-		ID: spec.ID, Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
+		ID: spec.ID, Instance: newInstance(), Labels: spec.Labels, Policy: p, PolicyDigest: p.Digest(), Follows: spec.Follows, DNS: spec.DNS,
 		Started: time.Now().UTC(), BootID: r.BootID, StartedBoot: r.host.Now(), OwnerPID: spec.Owner, OwnerBirth: birth,
 		UID: uint32(spec.User.UID), Groups: spec.User.Groups, Home: spec.Home, Writable: spec.Writable, Confined: spec.Confined,
 		Project: spec.Project, Command: spec.Command, Folder: spec.Folder, Withheld: spec.Withheld, Callers: spec.Callers, Published: spec.Published,
@@ -114,6 +127,9 @@ func (r *Registry) Join(id string, actor *event.Actor, vet func() error) (*clien
 func (r *Registry) newTask(record *state.Task, quiet bool) (*reconciler, *desired) {
 	t := &task{registry: r, key: record.Key, quiet: quiet, wake: make(chan struct{}, 1)}
 	d := &desired{generation: 1, tightened: 1, stage: stages[record.State], record: record, outcome: &outcome{done: make(chan struct{})}}
+	if t.refusals.Store(record.Refusals); d.stage == quarantined {
+		d.send(freeze)
+	}
 	t.want.Store(d)
 	return &reconciler{task: t}, d
 }
@@ -127,7 +143,9 @@ func (r *Registry) create(record *state.Task, origin *enforce.Origin, quiet bool
 	if record.Command != "" {
 		started.Command = &event.Command{Name: record.Command, Folder: record.Folder}
 	}
-	d.note(attached, started)
+	if d.note(attached, started); d.stage == quarantined {
+		d.note(attached, event.Event{Reason: event.ReasonQuarantined, Detail: "as it was when it was last attached"})
+	}
 	if err := d.check(); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // holdAfter is how long the old rules may stay in force while stricter ones are built.
@@ -27,6 +28,9 @@ type task struct {
 	wake   chan struct{}
 	held   atomic.Uint64 // the last generation for which its traffic was held
 	left   atomic.Bool   // it claims no cgroup or link any more
+
+	refusals atomic.Uint32 // that count toward its policy's quarantine
+	tripping atomic.Bool
 
 	mu        sync.Mutex // guards these two, and is never held while anything waits
 	alarm     *time.Timer
@@ -84,10 +88,11 @@ func (t *task) propose(demands demand, edit func(*desired) error) (*desired, err
 
 func (t *task) derive(d, earlier *desired) {
 	var pausedUntil uint32
+	var bounds []*policy.Bound
 	if !t.quiet {
-		pausedUntil = t.registry.pauses.Of(t.key).Egress
+		pausedUntil, bounds = t.registry.pauses.Of(t.key).Egress, t.registry.baselines.of(d.record.Pod)
 	}
-	d.derive(earlier, pausedUntil, t.registry.host.Now())
+	d.derive(earlier, bounds, pausedUntil, t.registry.host.Now())
 }
 
 func (d *desired) check() error {

@@ -162,6 +162,12 @@ func (d disk) End(r *state.Task, _ bool)         { d.locked(func() { delete(d.st
 func (d disk) Sync(time.Duration) error          { return d.do("Sync", func() {}) }
 func (d disk) Writer(uint32) (*state.Task, bool) { return nil, false }
 
+func (d disk) Life(string) *state.Life                 { return nil }
+func (d disk) PutLife(string, *state.Life)             {}
+func (d disk) Suspension(string) *state.Suspension     { return nil }
+func (d disk) PutSuspension(*state.Suspension)         {}
+func (d disk) PutBaselines(string, []*policy.Baseline) {}
+
 // A guard is one task in the kernel. It keeps the order of generations as egress.Guard does.
 type guard struct {
 	w       *world
@@ -248,6 +254,8 @@ func (g *guard) End(*state.Task) enforce.Ending {
 }
 
 func (g *guard) Marked() uint64            { return 0 }
+func (g *guard) Sent() uint64              { return 0 }
+func (g *guard) Facts() []egress.Fact      { return nil }
 func (g *guard) Tidy()                     { _ = g.w.do("Tidy", func() {}) }
 func (g *guard) Follow(*state.Task)        { _ = g.w.do("Follow", func() {}) }
 func (g *guard) Drain(*state.Task)         { _ = g.w.do("Drain", func() {}) }

@@ -102,6 +102,8 @@ func (o Options) revert(f *client.File) action {
 		result, err := o.Client.Revert(ctx, path)
 		if err == nil && !result.Reverted {
 			err = errors.New("there is nothing to revert in it any more")
+		} else if err == nil && result.Deleted {
+			return "deleted " + o.Near(path), nil
 		}
 		return "reverted " + o.Near(path), err
 	}}

@@ -40,13 +40,22 @@ type item struct {
 func questionItem(a client.Ask, t *client.Task) item {
 	name, program := text.Escape(a.Name), describe.Program(a.Process)
 	i := item{key: fmt.Sprint("question ", a.Task.ID, " ", a.Name, " ", a.Time), group: questions, task: t, grant: a.Name}
-	i.line = fmt.Sprintf("%s  by %s in %s, %s ago", name, program, a.Task.ID, age(a.Time))
-	i.details = []string{fmt.Sprintf("Task %s asks to reach %s, on TCP port 443.", a.Task.ID, name)}
+	i.line = fmt.Sprintf("%s  by %s in %s, %s ago", brief(name), program, a.Task.ID, age(a.Time))
+	i.details = []string{fmt.Sprintf("Task %s asks to reach %s.", a.Task.ID, name), "Allowing that opens TCP port 443. A call to another port then shows as a refusal."}
 	if a.Process != nil {
 		i.details = append(i.details, "The program is "+text.Escape(a.Process.Exe))
 	}
 	i.details = append(i.details, about(t)...)
 	return i
+}
+
+// brief keeps the end of a long name, which says whose it is.
+func brief(name string) string {
+	const most = 40
+	if len(name) > most { // a question's is in ASCII
+		return "…" + name[len(name)-most:]
+	}
+	return name
 }
 
 func about(t *client.Task) []string {
@@ -92,7 +101,7 @@ func refusalItem(r refusal, t *client.Task) item {
 	i := item{key: "refusal " + r.key, group: refusals, task: t}
 	id := cmp.Or(e.Task, &event.Task{ID: "-"}).ID
 	i.line = fmt.Sprintf("%s  %s  %s%s", e.Time.Local().Format(time.TimeOnly), cmp.Or(describe.Attempt(e), describe.Why(e)), id, describe.Aside(describe.Amount(r.count, nil)))
-	i.details = []string{fmt.Sprintf("Task %s: %s %s", id, verb, describe.Attempt(e)), describe.Why(e)}
+	i.details = []string{fmt.Sprintf("Task %s: %s %s", id, verb, cmp.Or(describe.Attempt(e), "all that it sends")), describe.Why(e)}
 	if t != nil {
 		i.key, i.grant = fmt.Sprint(i.key, t.Started), describe.Grant(e)
 	}

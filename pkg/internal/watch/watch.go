@@ -6,6 +6,7 @@ package watch
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
@@ -129,6 +130,9 @@ func (m *model) choose(at int, mustSettle bool) tea.Cmd {
 		return nil
 	}
 	m.selected, m.place, m.isGone, m.isDealt, m.change, m.scroll, m.settledAt = m.items[at], at, false, false, nil, 0, time.Time{}
+	if strings.HasPrefix(m.status, notDone) { // which was of another
+		m.status = ""
+	}
 	if mustSettle {
 		m.settledAt = time.Now().Add(settling)
 	}
@@ -140,9 +144,11 @@ func (m *model) choose(at int, mustSettle bool) tea.Cmd {
 	return func() tea.Msg { return changeFor{i.key, m.linesOf(m.ctx, i.file)} }
 }
 
+const notDone = "Not done: "
+
 func (m *model) finish(a acted) tea.Cmd {
 	if m.isBusy = false; a.err != nil {
-		m.status = "Not done: " + text.Escape(a.err.Error())
+		m.status = notDone + text.Escape(a.err.Error())
 		return nil
 	}
 	m.status, m.outcomes = a.outcome, append(m.outcomes, a.outcome)

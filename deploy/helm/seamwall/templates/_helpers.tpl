@@ -26,5 +26,5 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
 {{- define "seamwall.config" -}}
-{{ toYaml (merge (dict "kubernetes" (dict "nriSocket" .Values.nriSocket "cgroupOnly" .Values.cgroupOnly "exemptNamespaces" (include "seamwall.exempt" . | fromJsonArray))) .Values.config) }}
+{{ toYaml (merge (dict "kubernetes" (dict "nriSocket" .Values.nriSocket "cgroupOnly" .Values.cgroupOnly "secrets" (.Values.secretBindings | default list) "exemptNamespaces" (include "seamwall.exempt" . | fromJsonArray))) .Values.config) }}
 {{- end }}

@@ -313,6 +313,19 @@ spec:
                   description: Of the policies that match a pod, the highest wins, and then the first name.
                   format: int32
                   type: integer
+                quarantine:
+                  description: When the task is cut off and frozen with nobody's asking.
+                  properties:
+                    "on":
+                      description: After one refusal for any of these reasons.
+                      items:
+                        type: string
+                      type: array
+                    refusals:
+                      description: After this many in all.
+                      format: int64
+                      type: integer
+                  type: object
                 record:
                   description: What is logged of the commands that the task runs.
                   properties:
@@ -508,6 +521,251 @@ spec:
       storage: true
       subresources:
         status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sandboxbaselines.seamwall.dev
+spec:
+  group: seamwall.dev
+  names:
+    categories:
+      - seamwall
+    kind: SandboxBaseline
+    plural: sandboxbaselines
+    singular: sandboxbaseline
+  scope: Cluster
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .spec.mode
+          name: Mode
+          type: string
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+      name: v1
+      schema:
+        openAPIV3Schema:
+          description: What holds for tasks whatever their policies say.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The spec of a SandboxBaseline.
+              properties:
+                budget:
+                  description: The most that a task may send.
+                  type: string
+                defaultPolicy:
+                  description: The policy of the containers and pods that name none.
+                  type: string
+                deny:
+                  description: What no policy can allow.
+                  items:
+                    properties:
+                      depth:
+                        description: How many labels a wildcard may stand for. The default is any number.
+                        format: int64
+                        type: integer
+                      ports:
+                        description: The default is 443 in an allow rule, and any in a deny rule.
+                        items:
+                          x-kubernetes-int-or-string: true
+                        minItems: 1
+                        type: array
+                      preset:
+                        description: A built-in list of names, with its version.
+                        type: string
+                      private:
+                        description: The names may resolve to private, shared, loopback or link-local addresses.
+                        type: boolean
+                      protocol:
+                        description: The default is tcp in an allow rule, and any in a deny rule.
+                        enum:
+                          - tcp
+                          - udp
+                          - any
+                        type: string
+                      requests:
+                        description: All that may be asked of the names, each a method and a path. The gateway answers for them. Empty allows nothing.
+                        items:
+                          type: string
+                        maxItems: 256
+                        type: array
+                      to:
+                        description: Names, wildcards, addresses or CIDRs, each with an optional port.
+                        items:
+                          type: string
+                        type: array
+                      verify:
+                        description: How a connection proves its name. The default is tls on 443, http on 80 and none elsewhere.
+                        enum:
+                          - tls
+                          - http
+                          - none
+                        type: string
+                    type: object
+                  type: array
+                mode:
+                  default: enforce
+                  description: Audit refuses nothing and logs what enforce would refuse.
+                  enum:
+                    - enforce
+                    - audit
+                  type: string
+                selector:
+                  description: The pods that it holds for. Without one, it holds for every task.
+                  properties:
+                    namespaces:
+                      description: A Kubernetes label selector. An empty one matches all.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                              - key
+                              - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    nodes:
+                      description: A Kubernetes label selector. An empty one matches all.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                              - key
+                              - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    pods:
+                      description: A Kubernetes label selector. An empty one matches all.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                              - key
+                              - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                  type: object
+                ttl:
+                  description: The longest that a task may run.
+                  type: string
+                within:
+                  description: All that a policy may allow. Absent is no ceiling, and empty allows nothing.
+                  items:
+                    properties:
+                      depth:
+                        description: How many labels a wildcard may stand for. The default is any number.
+                        format: int64
+                        type: integer
+                      ports:
+                        description: The default is 443 in an allow rule, and any in a deny rule.
+                        items:
+                          x-kubernetes-int-or-string: true
+                        minItems: 1
+                        type: array
+                      preset:
+                        description: A built-in list of names, with its version.
+                        type: string
+                      private:
+                        description: The names may resolve to private, shared, loopback or link-local addresses.
+                        type: boolean
+                      protocol:
+                        description: The default is tcp in an allow rule, and any in a deny rule.
+                        enum:
+                          - tcp
+                          - udp
+                          - any
+                        type: string
+                      requests:
+                        description: All that may be asked of the names, each a method and a path. The gateway answers for them. Empty allows nothing.
+                        items:
+                          type: string
+                        maxItems: 256
+                        type: array
+                      to:
+                        description: Names, wildcards, addresses or CIDRs, each with an optional port.
+                        items:
+                          type: string
+                        type: array
+                      verify:
+                        description: How a connection proves its name. The default is tls on 443, http on 80 and none elsewhere.
+                        enum:
+                          - tls
+                          - http
+                          - none
+                        type: string
+                    type: object
+                  type: array
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -13,7 +13,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [seamwall.dev], resources: [sandboxpolicies, sandboxpauses], verbs: [list, watch]}
+  - {apiGroups: [seamwall.dev], resources: [sandboxpolicies, sandboxbaselines, sandboxpauses], verbs: [list, watch]}
   - {apiGroups: [agents.x-k8s.io], resources: [sandboxes], verbs: [list, watch]}
   - {apiGroups: [extensions.agents.x-k8s.io], resources: [sandboxclaims], verbs: [list, watch]}
   - {apiGroups: [seamwall.dev], resources: [sandboxpolicies/status], verbs: [patch]}

@@ -33,6 +33,7 @@ type Server struct {
 	Tasks    *task.Registry
 	Files    *handoff.Guard
 	Policies *policydir.Dir // nil without --policy-dir
+	Labels   []string       // of a container's own, those that go on its events
 	Log      *eventlog.Log
 	Prober   *probe.Prober
 	Status   func() client.Status
@@ -91,7 +92,7 @@ func (a *Server) routes() http.Handler {
 			}
 		})
 	}
-	route("GET /v1/events task kind except verdict reason policy since until after last follow", a.streamEvents)
+	route("GET /v1/events task kind except verdict reason policy since until after last follow label destination", a.streamEvents)
 	for text, handle := range map[string]handler{
 		"GET /v1/status":                       func(*http.Request) (any, error) { return a.Status(), nil },
 		"POST /v1/checkpoints":                 rootOnly(a.checkpoint),
@@ -100,6 +101,8 @@ func (a *Server) routes() http.Handler {
 		"DELETE /v1/tasks/{id}":                func(r *http.Request) (any, error) { return a.Tasks.End(r.PathValue("id"), callerOf(r).Actor) },
 		"PUT /v1/tasks/{id}":                   rootOnly(a.attach),
 		"POST /v1/tasks/{id}/detach":           rootOnly(a.detach),
+		"POST /v1/tasks/{id}/suspend":          rootOnly(func(r *http.Request) (any, error) { return a.Tasks.Suspend(r.PathValue("id"), callerOf(r).Actor) }),
+		"GET /v1/baselines":                    func(*http.Request) (any, error) { return a.Tasks.Baselines(), nil },
 		"PUT /v1/tasks/{id}/quarantine":        rootOnly(a.quarantine),
 		"DELETE /v1/tasks/{id}/quarantine":     rootOnly(a.quarantine),
 		"PUT /v1/tasks/{id}/policy":            a.setPolicy,

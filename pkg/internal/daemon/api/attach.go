@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
 
@@ -10,12 +11,13 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/fault"
 	"github.com/seamwall/seamwall/pkg/internal/host/resolvconf"
 	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
 func rootOnly(handle handler) handler {
 	return func(r *http.Request) (any, error) {
 		if callerOf(r).UID != 0 {
-			return nil, fault.Forbidden.Errorf("only root may attach, detach or quarantine a task (use sudo)")
+			return nil, fault.Forbidden.Errorf("only root may attach, suspend, detach or quarantine a task (use sudo)")
 		}
 		return handle(r)
 	}
@@ -37,17 +39,43 @@ func (a *Server) attach(r *http.Request) (any, error) {
 	if c := spec.Container; c != nil && len(c.Resolvers) > 0 {
 		spec.DNS = resolvconf.Of(c.Resolvers, c.Search)
 	}
-	if spec.Policy, err = a.choosePolicy(r, request.Policy, request.PolicyName); err != nil {
-		return nil, err
+	if spec.Container != nil {
+		spec.Labels = task.WithListed(spec.Labels, spec.Container.Labels, a.Labels)
 	}
-	defer a.catchUp(request.PolicyName, spec.Policy)
+	if spec.Resume != nil {
+		if err := a.resume(&spec, request.Policy == nil && spec.PolicyName == ""); err != nil {
+			return nil, fault.Invalid.Errorf("the task cannot be resumed: %v", err)
+		}
+	}
+	if spec.Policy == nil {
+		if spec.Policy, err = a.choosePolicy(r, request.Policy, spec.PolicyName); err != nil {
+			return nil, err
+		}
+	}
+	defer a.catchUp(spec.PolicyName, spec.Policy)
 	attached, err := a.Tasks.Attach(spec)
-	if err == nil && request.PolicyName != "" {
-		if fault := a.Policies.FaultOf(request.PolicyName); fault != nil {
+	if err == nil && spec.PolicyName != "" {
+		if fault := a.Policies.FaultOf(spec.PolicyName); fault != nil {
 			attached.Warnings = append(attached.Warnings, "it has the policy's last good version: "+fault.Error())
 		}
 	}
 	return attached, err
+}
+
+// resume gives a task that followed its policy's name this node's policy of that name, if there is one.
+func (a *Server) resume(spec *task.AttachSpec, keepsPolicy bool) (err error) {
+	if spec.Suspension, err = state.ParseSuspension(spec.Resume); err != nil {
+		return err
+	} else if spec.Suspension.ID != spec.ID {
+		return fmt.Errorf("it is task %.140q that was suspended", spec.Suspension.ID)
+	}
+	name := spec.Suspension.Policy.Metadata.Name
+	if _, absent := a.policy(name); keepsPolicy && spec.Suspension.Follows && absent == nil {
+		spec.PolicyName = name
+	} else if keepsPolicy {
+		spec.Policy = spec.Suspension.Policy
+	}
+	return nil
 }
 
 func checkAttachment(spec *client.AttachSpec) error {

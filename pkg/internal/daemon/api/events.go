@@ -19,6 +19,10 @@ import (
 func parseEventQuery(values url.Values) (client.EventQuery, error) {
 	q := client.EventQuery{Filter: event.Filter{Task: values.Get("task"), Kind: event.Kind(values.Get("kind")), Verdict: event.Verdict(values.Get("verdict"))}}
 	q.Reason, q.Policy, q.Except = event.Reason(values.Get("reason")), values.Get("policy"), event.Kind(values.Get("except"))
+	var err error
+	if q.Labels, q.Destination, err = eventlog.ParseNarrowing(values["label"], values.Get("destination")); err != nil {
+		return q, err
+	}
 	var errs [5]error
 	q.Since, errs[0] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("since"), "0001-01-01T00:00:00Z"))
 	q.Until, errs[1] = time.Parse(time.RFC3339Nano, cmp.Or(values.Get("until"), "0001-01-01T00:00:00Z"))

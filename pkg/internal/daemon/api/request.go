@@ -30,7 +30,7 @@ func vetQuery(r *http.Request, known []string) error {
 			return fault.Invalid.Errorf("unknown parameter %.40q (this call takes none)", name)
 		case !slices.Contains(known, name):
 			return fault.Invalid.Errorf("unknown parameter %.40q (%s)", name, text.Suggest(name, known))
-		case len(values[name]) > 1:
+		case len(values[name]) > 1 && name != "label":
 			return fault.Invalid.Errorf("the parameter %s is given more than once", name)
 		case strings.TrimSpace(values.Get(name)) == "":
 			return fault.Invalid.Errorf("the parameter %s is empty (give a value, or leave it out)", name)

@@ -33,6 +33,8 @@ type Config struct {
 	DNSGrace       time.Duration
 	MarkQuota      uint32
 	MetricsAddress string
+	Labels         []string           // of a container's or pod's own, those that go on its events
+	MetricsLabels  []string           // of a task's, those that go on counters
 	CA             *gateway.Authority // for the tasks that are attached; may be nil
 	Log            eventlog.Limits
 	Sinks          []sink.Config
@@ -45,6 +47,7 @@ type Kubernetes struct {
 	NRISocket        string
 	ExemptNamespaces []string // whose pods no selector makes sandboxes of
 	CgroupOnly       bool
+	Secrets          []Binding
 }
 
 // Load reads a file, and checks the files that it names. What is wrong in it comes as yamlfile.Problems.
@@ -90,6 +93,8 @@ func (d *decoder) config(n *yaml.Node, c *Config) {
 		"dnsGrace":       yamlfile.Into(d, &c.DNSGrace, duration(time.Second, 24*time.Hour)),
 		"markQuota":      yamlfile.Into(d, &c.MarkQuota, ParseMarkQuota),
 		"metricsAddress": yamlfile.Into(d, &c.MetricsAddress, ParseAddress),
+		"labels":         func(n *yaml.Node) { c.Labels = d.labels(n, maxLabels) },
+		"metrics":        func(n *yaml.Node) { d.metrics(n, c) },
 		"ca":             func(n *yaml.Node) { c.CA = d.authority(n) },
 		"log":            func(n *yaml.Node) { d.log(n, &c.Log) },
 		"sinks":          func(n *yaml.Node) { c.Sinks = d.sinks(n) },
@@ -102,6 +107,7 @@ func (d *decoder) kubernetes(n *yaml.Node) *Kubernetes {
 	d.Fields(n, yamlfile.Fields{
 		"kubeconfig": yamlfile.Into(d, &k.Kubeconfig, d.path),
 		"nriSocket":  yamlfile.Into(d, &k.NRISocket, d.path),
+		"secrets":    func(n *yaml.Node) { k.Secrets = d.bindings(n) },
 		"cgroupOnly": yamlfile.Into(d, &k.CgroupOnly, yamlfile.ParseBool),
 		"exemptNamespaces": func(n *yaml.Node) {
 			k.ExemptNamespaces = nil

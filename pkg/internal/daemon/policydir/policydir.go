@@ -1,4 +1,4 @@
-// Package policydir keeps the last good version of each policy in a folder.
+// Package policydir keeps the last good version of each policy and baseline in a folder.
 package policydir
 
 import (
@@ -33,6 +33,8 @@ type Dir struct {
 	Fault   func(error)
 	// Gone gets the name of a policy that no file has any more.
 	Gone func(name string)
+	// Baselines gets those of each file after every scan, with nil for a file of which no good version has been seen.
+	Baselines func(map[string]*[]*policy.Baseline)
 
 	telling sync.Mutex        // held while Changed or Gone is called, so that no version overtakes a later one
 	known   map[string]*given // by name; guarded by telling
@@ -49,12 +51,13 @@ type given struct {
 }
 
 type file struct {
-	bad     *string // the text of the settled version, if that is bad and could be read
-	good    []*policy.Policy
-	settled string // the version that was last taken or refused
-	pending string // a later one, seen once
-	fault   error  // of the settled version
-	stamp   string // of the settled version, if that is good and the file has been still
+	bad       *string // the text of the settled version, if that is bad and could be read
+	good      []*policy.Policy
+	baselines *[]*policy.Baseline // of the last good version
+	settled   string              // the version that was last taken or refused
+	pending   string              // a later one, seen once
+	fault     error               // of the settled version
+	stamp     string              // of the settled version, if that is good and the file has been still
 }
 
 // New returns a Dir that is empty until the first Scan.
@@ -144,7 +147,12 @@ func (d *Dir) Scan(settle bool) error {
 	for _, name := range slices.Sorted(maps.Keys(present)) {
 		changed = append(changed, d.scanFile(name, settle)...)
 	}
+	baselines := map[string]*[]*policy.Baseline{}
+	for name, f := range d.files {
+		baselines[name] = f.baselines
+	}
 	d.mu.Unlock()
+	d.Baselines(baselines)
 	for _, p := range changed {
 		d.known[p.Metadata.Name] = new(given)
 		d.Changed(p)
@@ -204,7 +212,7 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 		return nil
 	}
 	content, info, err := d.read(path)
-	var policies []*policy.Policy
+	var parsed *policy.File
 	version := fmt.Sprint(sha256.Sum256(content), isRoots(info), err)
 	seenBefore := f.pending == version
 	if f.pending, f.stamp = version, ""; version == f.settled && f.fault == nil {
@@ -216,8 +224,8 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	f.settled = version
 	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
-	} else if policies, _, err = policy.Parse(path, content); err == nil {
-		err = errors.Join(d.clash(name, policies), VetOwner(path, info, policies...))
+	} else if parsed, err = policy.ParseFile(path, content); err == nil {
+		err = errors.Join(d.clash(name, parsed.Policies), VetOwner(path, info, parsed.Policies...))
 	}
 	if f.fault, f.bad = err, nil; err != nil {
 		if source, notText := text.Decode(content); content != nil && notText == nil {
@@ -227,8 +235,8 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 		d.Fault(err)
 		return nil
 	}
-	f.good = policies
-	return policies
+	f.good, f.baselines = parsed.Policies, &parsed.Baselines
+	return f.good
 }
 
 // stampOf changes with a file, so that one which has not need not be read. It is empty

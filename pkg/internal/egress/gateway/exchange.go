@@ -95,7 +95,13 @@ func (x *exchange) waive(why *refusal) bool {
 
 func (x *exchange) isAllowedBy(now *rules) bool {
 	c, s := x.credential(), now.host(x.to)
-	if c == nil && now.Evaluator != nil && x.conn.gateway.task.Audited() {
+	var addr netip.Addr
+	if up := x.upstream.Load(); up != nil && up.dialled == x.to {
+		addr = up.remote().Addr()
+	}
+	if x.conn.gateway.forbidden(now, x.to, addr) != nil {
+		return false
+	} else if c == nil && now.Evaluator != nil && x.conn.gateway.task.Audited() {
 		return true
 	} else if up := x.upstream.Load(); x.waived.Load() != nil || up != nil && x.route.vet(now, up.dialled, up.remote()) != nil {
 		return false

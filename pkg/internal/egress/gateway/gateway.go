@@ -55,6 +55,8 @@ type Task interface {
 	// Record returns once the event is in the log.
 	Record(context.Context, event.Event) error
 	Audited() bool
+	// Paused is Audited where no baseline holds either.
+	Paused() bool
 	// LookUp asks the task's own resolvers.
 	LookUp(ctx context.Context, name string) ([]netip.Addr, error)
 }

@@ -47,6 +47,7 @@ type listening chan event.Event
 
 func (l listening) Report(e event.Event)                    { l <- e }
 func (listening) Record(context.Context, event.Event) error { return nil }
+func (listening) Paused() bool                              { return false }
 func (listening) Audited() bool                             { return false }
 func (listening) LookUp(context.Context, string) ([]netip.Addr, error) {
 	return nil, errors.ErrUnsupported

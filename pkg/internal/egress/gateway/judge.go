@@ -47,6 +47,9 @@ func (x *exchange) judge(r *http.Request, now *rules) *refusal {
 	case upgrade != "" && upgrade != "h2c": // which is an offer, and is passed over
 		return x.refuseUpgrade(refuse(event.ReasonBadRequest, "of upgrades, only a WebSocket can be forwarded."))
 	}
+	if why := x.conn.gateway.forbidden(now, x.to, netip.Addr{}); why != nil {
+		return why
+	}
 	if normal, err := policy.NormalPath(x.request.Path); err == nil {
 		x.request.Path = normal
 	} else if why := refuse(event.ReasonBadRequest, "the path %v. Send it in its plain form.", err); !x.conn.isToHost() || !x.waive(why) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -28,6 +29,9 @@ func (c *conn) pass(r *rules, to endpoint, s policy.Service) {
 	switch {
 	case to.name == "" || strings.HasPrefix(to.name, "*") || c.surplus:
 		c.report(event.Denied, event.ReasonGatewayOnly, to)
+		return
+	case g.forbidden(r, to, netip.Addr{}) != nil:
+		c.report(event.Denied, event.ReasonBaseline, to)
 		return
 	case s.Reason != event.ReasonNameRule && !x.waive(refuse(s.Reason, "")):
 		c.report(event.Denied, s.Reason, to)

@@ -190,6 +190,8 @@ func (r *route) vet(now *rules, dialled endpoint, remote netip.AddrPort) *refusa
 		return refuse(event.ReasonRevoked, "this task has ended.")
 	} else if isProxy && r.isRoots() {
 		return nil
+	} else if why := r.gateway.forbidden(now, dialled, remote.Addr()); why != nil {
+		return why
 	}
 	d := now.Evaluator.CheckUpstream(remote, isProxy || r.mayBePrivate(now, dialled))
 	addr := remote.Addr()
@@ -201,6 +203,24 @@ func (r *route) vet(now *rules, dialled endpoint, remote netip.AddrPort) *refusa
 	}
 	why := refuse(d.Reason, "%s. Trying again will not help; ask your operator.", d.Reason.Meaning())
 	why.address, why.firm = addr, now.Apart && (isNodes || d.Reason == event.ReasonMetadata)
+	return why
+}
+
+// forbidden holds an upstream to the task's baselines. Its address may not be known yet.
+func (g *Gateway) forbidden(now *rules, to endpoint, addr netip.Addr) *refusal {
+	flow := policy.Flow{Name: to.name, Addr: addr, Port: to.port, Protocol: policy.TCP}
+	if given, err := netip.ParseAddr(to.name); err == nil {
+		flow.Name, flow.Addr = "", given
+	}
+	if now.Evaluator == nil || g.task.Paused() {
+		return nil
+	}
+	name := now.Evaluator.Forbids(flow)
+	if name == "" {
+		return nil
+	}
+	why := refuse(event.ReasonBaseline, "baseline %s forbids that host. Trying again will not help, and no policy can allow it.", name)
+	why.address, why.firm = addr, true
 	return why
 }
 

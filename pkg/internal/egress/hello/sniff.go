@@ -4,6 +4,7 @@ package hello
 
 import (
 	"errors"
+	"fmt"
 
 	"golang.org/x/crypto/cryptobyte"
 )
@@ -12,6 +13,7 @@ import (
 var (
 	ErrIncomplete = errors.New("more bytes are needed")
 	errNoName     = errors.New("no name, or more than one")
+	errUnnamed    = fmt.Errorf("%w, though it is well formed", errNoName)
 )
 
 const (
@@ -48,7 +50,7 @@ func nameInHello(hello cryptobyte.String) (string, error) {
 	const versionAndRandom = 2 + 32
 	var session, ciphers, compression, extensions cryptobyte.String
 	if !hello.Skip(versionAndRandom) || !hello.ReadUint8LengthPrefixed(&session) || !hello.ReadUint16LengthPrefixed(&ciphers) ||
-		!hello.ReadUint8LengthPrefixed(&compression) || !hello.ReadUint16LengthPrefixed(&extensions) || !hello.Empty() {
+		!hello.ReadUint8LengthPrefixed(&compression) || !hello.Empty() && !hello.ReadUint16LengthPrefixed(&extensions) || !hello.Empty() {
 		return "", errNoName
 	}
 	var name cryptobyte.String
@@ -68,7 +70,7 @@ func nameInHello(hello cryptobyte.String) (string, error) {
 		}
 	}
 	if name.Empty() {
-		return "", errNoName
+		return "", errUnnamed
 	}
 	return string(name), nil
 }

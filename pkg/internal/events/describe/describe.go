@@ -80,6 +80,10 @@ func Why(e *event.Event) string {
 	switch {
 	case e.Kind == event.KindLost:
 		why = "events whose details were not kept: " + why
+	case e.Reason == event.ReasonBaseline:
+		why = fmt.Sprintf("forbidden by baseline %q", e.Baseline)
+	case e.Baseline != "":
+		why += fmt.Sprintf(", under baseline %q", e.Baseline)
 	case e.Task != nil && (e.Reason == event.ReasonNotAllowed || e.Reason == event.ReasonNameNotAllowed):
 		why = fmt.Sprintf("not in policy %q", e.Task.Policy)
 	case e.Task != nil && e.Reason == event.ReasonDenyRule:
@@ -146,7 +150,7 @@ func remedy(e *event.Event, allow string) string {
 		}
 	}
 	d := e.Destination
-	if d == nil || e.Verdict == event.Allowed {
+	if d == nil || e.Verdict == event.Allowed || e.Baseline != "" {
 		return ""
 	}
 	if e.Reason == event.ReasonForged {

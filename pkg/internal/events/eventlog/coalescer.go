@@ -59,18 +59,18 @@ type quota struct {
 }
 
 type repeatKey struct {
-	kind        event.Kind
-	verdict     event.Verdict
-	reason      event.Reason
-	policy, exe string
-	detail      string
-	destination event.Destination
-	file        event.File
-	request     event.Request
+	kind             event.Kind
+	verdict          event.Verdict
+	reason           event.Reason
+	policy, exe      string
+	detail, baseline string
+	destination      event.Destination
+	file             event.File
+	request          event.Request
 }
 
 func keyOf(e *event.Event) repeatKey {
-	key := repeatKey{kind: e.Kind, verdict: e.Verdict, reason: e.Reason, detail: e.Detail}
+	key := repeatKey{kind: e.Kind, verdict: e.Verdict, reason: e.Reason, detail: e.Detail, baseline: e.Baseline}
 	if e.Task != nil {
 		key.policy = e.Task.PolicyDigest
 	}

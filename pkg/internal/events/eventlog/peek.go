@@ -19,7 +19,7 @@ type Peeker struct {
 	bad   bool
 }
 
-// Peek returns an event of which only the fields up to its task's policy digest
+// Peek returns an event of which only the fields up to its task's instance
 // can be relied on. It is valid until the next call.
 func (p *Peeker) Peek(line []byte) (*event.Event, error) {
 	if p.peek(line) {
@@ -50,7 +50,8 @@ func (p *Peeker) peek(line []byte) bool {
 	e.Verdict, e.Reason = event.Verdict(p.text(`,"verdict":"`, false)), event.Reason(p.text(`,"reason":"`, false))
 	if e.Count = p.number(`,"count":`); strings.HasPrefix(p.rest, `,"task":`) {
 		p.task = event.Task{ID: p.text(`,"task":{"id":"`, true), Policy: p.text(`,"policy":"`, true), PolicyDigest: p.text(`,"policyDigest":"`, true)}
-		e.Task = &p.task
+		p.task.Instance, e.Task = p.text(`,"instance":"`, false), &p.task
+		p.bad = p.bad || len(p.rest) < len(`,"instance":"`)
 	} else if len(p.rest) < len(`,"task":`) && p.rest != "}\n" {
 		return false
 	}

@@ -21,7 +21,11 @@ type Reader struct {
 	// Brief has it give Only and visitors no more of an event than Peek does.
 	Brief bool
 
+	// Earlier has, after the first Read, the full names of the tasks that are left out for having had the filter's ID before another.
+	Earlier []string
+
 	dir    string
+	begun  bool
 	filter event.Filter
 	peeker Peeker
 	first  uint64 // of the segment that it has reached
@@ -36,6 +40,9 @@ func NewReader(dir string, filter event.Filter) *Reader { return &Reader{dir: di
 func (r *Reader) Read(last int, visit Visitor) error {
 	segments, err := Segments(r.dir)
 	if err != nil {
+		return err
+	}
+	if err := r.findEarlier(segments); err != nil {
 		return err
 	}
 	for len(segments) > 1 && (segments[1].First <= r.first || segments[1].First-1 <= r.filter.After) {
@@ -99,13 +106,14 @@ func (r *Reader) readSegment(s Segment, offset int64, visit Visitor) (int64, err
 // choose returns the line's event if it is wanted.
 func (r *Reader) choose(line []byte) (*event.Event, error) {
 	e, err := r.peeker.Peek(line)
-	if err != nil || !r.filter.Match(e) {
+	early := r.filter
+	if early.Labels, early.Destination = nil, ""; err != nil || !early.Match(e) || len(r.Earlier) > 0 && slices.Contains(r.Earlier, e.Task.FullName()) {
 		return nil, err
 	}
-	if !r.Brief {
+	if !r.Brief || r.filter.Labels != nil || r.filter.Destination != "" {
 		e, err = Decode(line)
 	}
-	if err != nil || r.Only != nil && !r.Only(e) {
+	if err != nil || !r.filter.Match(e) || r.Only != nil && !r.Only(e) {
 		return nil, err
 	}
 	return e, nil

@@ -20,14 +20,14 @@ type Selection struct {
 
 // concerns takes an event as Peek gives it.
 func (s Selection) concerns(e *event.Event, line []byte) bool {
-	if s.Task == "" || e.Task != nil && e.Task.ID == s.Task {
+	if s.Task == "" || e.Task.Is(s.Task) {
 		return true
 	}
 	if e.Reason != event.ReasonShared {
 		return false
 	}
 	whole, err := eventlog.Decode(line)
-	return err == nil && whole.Peer != nil && whole.Peer.ID == s.Task
+	return err == nil && whole.Peer.Is(s.Task)
 }
 
 // An extent is where in the log a selection lies. It is shown every event in turn.

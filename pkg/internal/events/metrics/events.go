@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -26,21 +27,21 @@ var (
 		event.ReasonNotAllowed, event.ReasonDenyRule, event.ReasonMetadata, event.ReasonPrivateAddress, event.ReasonNotResolver,
 		event.ReasonBadQuestion, event.ReasonNameNotAllowed, event.ReasonNotResolved, event.ReasonNoName, event.ReasonQUIC,
 		event.ReasonProtocol, event.ReasonIPOptions, event.ReasonRevoked, event.ReasonUnchecked, event.ReasonNotCaller,
-		event.ReasonFragment, event.ReasonForged, event.ReasonGatewayOnly, event.ReasonUntrusted,
+		event.ReasonFragment, event.ReasonForged, event.ReasonGatewayOnly, event.ReasonUntrusted, event.ReasonBaseline,
 	}
 	requestReasons = map[event.Verdict][]event.Reason{
 		event.Allowed: {event.ReasonCredential, event.ReasonRequestRule, event.ReasonUpstreamFailed},
-		event.Audited: {event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest},
+		event.Audited: {event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest, event.ReasonBaseline},
 		event.Denied: {
 			event.ReasonWrongKey, event.ReasonRequestNotAllowed, event.ReasonBadRequest, event.ReasonNoSecret, event.ReasonRefNotAllowed, event.ReasonOtherProject,
-			event.ReasonDenyRule, event.ReasonPrivateAddress, event.ReasonMetadata, event.ReasonLogIO,
+			event.ReasonDenyRule, event.ReasonPrivateAddress, event.ReasonMetadata, event.ReasonLogIO, event.ReasonBaseline,
 		},
 	}
 	cutOffReasons = []event.Reason{event.ReasonEnded, event.ReasonQuarantined}
 	limitReasons  = []event.Reason{event.ReasonQuota, event.ReasonRate, event.ReasonBudget, event.ReasonTTL}
 	gapReasons    = []event.Reason{
 		event.ReasonUnavailable, event.ReasonFirewall, event.ReasonDisplaced, event.ReasonLateLink, event.ReasonLatePod, event.ReasonPolicyFault,
-		event.ReasonMarksLost, event.ReasonRescanned, event.ReasonQuota, event.ReasonLogAltered, event.ReasonNotLoaded,
+		event.ReasonMarksLost, event.ReasonRescanned, event.ReasonQuota, event.ReasonLogAltered, event.ReasonNotLoaded, event.ReasonUnenforced,
 	}
 	uses = []string{"exec", "library", "startup", "config", "script", "shared", taskWrite}
 )
@@ -60,7 +61,8 @@ func (m *Metrics) Observe(e *event.Event) {
 	defer m.mu.Unlock()
 	policy := OtherPolicy
 	if e.Task != nil {
-		policy = e.Task.Policy
+		policy = cmp.Or(e.Task.Policy, policy)
+		m.tenants.observe(e)
 	}
 	policy = m.admit(policy)
 	verdict, reason, count := string(e.Verdict), string(e.Reason), float64(e.Count)

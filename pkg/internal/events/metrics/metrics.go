@@ -27,16 +27,18 @@ type Metrics struct {
 	state       stateCollector
 
 	mu       sync.Mutex
+	tenants  *tenants
 	policies map[string]time.Time // that have series, and when each last had an event
 }
 
-// New returns metrics that have counted nothing.
-func New() *Metrics {
+// New returns metrics that have counted nothing. A few have the labels of tasks that VetLabels has passed.
+func New(labels ...string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry(), top: newTopList(), policies: map[string]time.Time{}}
 	with := promauto.With(m.registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
+	m.tenants = newTenants(with, labels)
 	m.flows = counter("seamwall_flows_total", "Connections and datagrams, and the lookups that were refused before one began.", "verdict", "reason", "policy")
 	m.questions = counter("seamwall_dns_questions_total", "DNS questions.", "verdict", "policy")
 	m.handoffs = counter("seamwall_handoffs_total", "Uses of files that tasks wrote.", "verdict", "use", "policy")

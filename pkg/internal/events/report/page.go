@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
@@ -58,7 +59,7 @@ func (p *Page) Write(w io.Writer) error {
 	p.traffic.reach(cmp.Or(p.ended, p.last.Time))
 	p.traffic.reach(p.first.Time.Add(minBars * time.Second))
 	v := view{
-		Task: p.last.Task, Node: p.first.Node, Version: version.String(), Style: template.CSS(style),
+		Task: p.last.Task, Node: strings.Join(p.nodes, ", "), Version: version.String(), Style: template.CSS(style),
 		Began: p.first.Time, Ended: p.ended, FirstSeq: p.first.Seq, LastSeq: p.last.Seq, Runs: p.runs,
 		Partial: p.first.Reason != event.ReasonStarted, Damaged: p.Damaged, Lost: p.lost, Gaps: p.gaps + uint64(len(p.pause)), Unlisted: p.unlisted,
 		Reached: p.reached.list(), Refused: p.refused.list(), Handoffs: p.handoffs.list(), History: p.moments(), Doors: p.doors(), Story: p.story.tell(),

@@ -25,6 +25,7 @@ type Page struct {
 	first, last *event.Event
 	ended       time.Time // zero while it runs
 	runs        int
+	nodes       []string
 	lost, gaps  uint64
 
 	reached, refused, handoffs table
@@ -53,6 +54,9 @@ func (p *Page) Add(e *event.Event) {
 		p.runs, p.ended, p.inspected = p.runs+1, time.Time{}, nil
 	} else if e.Kind == event.KindTask && e.Reason == event.ReasonEnded {
 		p.ended = e.Time
+	}
+	if len(p.nodes) < maxNodes && !slices.Contains(p.nodes, e.Node) {
+		p.nodes = append(p.nodes, e.Node)
 	}
 	if e.Bytes != nil && e.Verdict != event.Denied {
 		p.traffic.add(e.Time, *e.Bytes)
@@ -94,8 +98,8 @@ func consumer(e *event.Event) string {
 // AddOfNode takes any event, once all of the task's have been added, and keeps those that bear on every task.
 func (p *Page) AddOfNode(e *event.Event, _ []byte) error {
 	switch {
-	case !evidence.BearsOnAll(e) || !p.ended.IsZero() && e.Time.After(p.ended):
-	case e.Seq > p.first.Seq:
+	case !evidence.BearsOnAll(e) || !slices.Contains(p.nodes, e.Node) || !p.ended.IsZero() && e.Time.After(p.ended):
+	case p.compare(e, p.first) > 0:
 		p.record(e)
 	case evidence.EndsPause(e):
 		p.pause = nil
@@ -103,6 +107,14 @@ func (p *Page) AddOfNode(e *event.Event, _ []byte) error {
 		p.pause = append(p.pause[max(0, len(p.pause)-1):], e)
 	}
 	return nil
+}
+
+// compare goes by the clock only where no one log has both.
+func (p *Page) compare(a, b *event.Event) int {
+	if len(p.nodes) > 1 {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Seq, b.Seq))
+	}
+	return cmp.Compare(a.Seq, b.Seq)
 }
 
 func (p *Page) record(e *event.Event) {
@@ -124,7 +136,7 @@ type moment struct {
 }
 
 func (p *Page) moments() (moments []moment) {
-	for _, e := range slices.SortedFunc(slices.Values(slices.Concat(p.pause, p.history)), func(a, b *event.Event) int { return cmp.Compare(a.Seq, b.Seq) }) {
+	for _, e := range slices.SortedFunc(slices.Values(slices.Concat(p.pause, p.history)), p.compare) {
 		m := moment{Time: e.Time, What: describe.Why(e) + describe.Aside(describe.Target(e)), Gap: evidence.IsGap(e)}
 		if e.Task == nil {
 			m.What = "on the whole node, " + m.What

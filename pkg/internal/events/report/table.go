@@ -14,6 +14,7 @@ import (
 const (
 	maxRows  = 20_000 // that are summed apart
 	maxShown = 500
+	maxNodes = 64
 )
 
 // A rowKey's texts are escaped.

@@ -88,6 +88,12 @@ func (l Layout) Reverted() string { return filepath.Join(l.State, "reverted") }
 // Unlogged returns the folder of events that wait for a daemon that did not answer.
 func (l Layout) Unlogged() string { return filepath.Join(l.State, "unlogged") }
 
+// DefaultPolicy has the name of the policy for containers that name none, while there is one.
+func (l Layout) DefaultPolicy() string { return filepath.Join(l.State, "default-policy") }
+
+// IsNodes reports whether it is the node's own instance, and not one of --state-dir.
+func (l Layout) IsNodes() bool { return l.Name == "seamwall" }
+
 func (l Layout) ownBPF() string { return filepath.Join(l.Run, "bpf") }
 
 // Make creates the folders, for root alone.

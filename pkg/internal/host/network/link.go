@@ -157,6 +157,18 @@ func (l *Link) Routed() (prefixes []netip.Prefix, shared bool, err error) {
 	return prefixes, master != 0, err
 }
 
+// Forwarded returns what the node routes through each router that is behind the link.
+func (l *Link) Forwarded() (map[netip.Addr][]netip.Prefix, error) {
+	routes, err := routing().RouteList(l.raw, netlink.FAMILY_ALL)
+	forwarded := map[netip.Addr][]netip.Prefix{}
+	for _, route := range routes {
+		if router, is := netip.AddrFromSlice(route.Gw); is && route.Dst != nil && prefixOf(route.Dst).Bits() > 0 {
+			forwarded[router.Unmap()] = append(forwarded[router.Unmap()], prefixOf(route.Dst))
+		}
+	}
+	return forwarded, err
+}
+
 // Facing returns the node's own address towards one that it routes straight to the link or its bridge. Otherwise it is not valid.
 func (l *Link) Facing(addr netip.Addr) (own netip.Addr) {
 	routes, err := routing().RouteGet(addr.AsSlice())
@@ -172,12 +184,17 @@ type Exit struct {
 	Name      string
 	Addresses []netip.Prefix
 	NodeEnd   *Link // nil unless it is a veth that ends in Home
+	// Inward says that it is a tap through which nothing is routed further, as a guest's is.
+	Inward bool
+
+	peerNetns int // as the namespace numbers it, or -1
 }
 
 // Exits lists the namespace's exits.
 func (ns *Namespace) Exits() (exits []Exit, err error) {
 	var links []netlink.Link
 	var addrs []netlink.Addr
+	var routes []netlink.Route
 	err = ns.Do(func() error {
 		inside, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 		if err != nil {
@@ -187,6 +204,9 @@ func (ns *Namespace) Exits() (exits []Exit, err error) {
 		if links, err = inside.LinkList(); err == nil {
 			addrs, err = inside.AddrList(nil, netlink.FAMILY_ALL)
 		}
+		if err == nil && slices.ContainsFunc(links, func(l netlink.Link) bool { return l.Type() == "tuntap" }) {
+			routes, err = inside.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+		}
 		return err
 	})
 	for _, raw := range links {
@@ -195,7 +215,10 @@ func (ns *Namespace) Exits() (exits []Exit, err error) {
 		if raw.Attrs().Flags&net.FlagLoopback != 0 || !isVeth && (!inner.Up || kind == "veth" || kind == "bridge" || kind == "dummy") {
 			continue
 		}
-		exit := Exit{Index: inner.Index, Name: inner.Name}
+		exit := Exit{Index: inner.Index, Name: inner.Name, peerNetns: inner.PeerNetns}
+		exit.Inward = kind == "tuntap" && !slices.ContainsFunc(routes, func(r netlink.Route) bool {
+			return r.LinkIndex == inner.Index && (r.Gw != nil || r.Dst == nil || prefixOf(r.Dst).Bits() < 8)
+		})
 		for _, addr := range addrs {
 			if own := prefixOf(addr.IPNet).Addr(); addr.LinkIndex == inner.Index {
 				exit.Addresses = append(exit.Addresses, netip.PrefixFrom(own, own.BitLen()))
@@ -207,6 +230,21 @@ func (ns *Namespace) Exits() (exits []Exit, err error) {
 		exits = append(exits, exit)
 	}
 	return exits, err
+}
+
+// Beyond opens the other namespace, if one can be found, to which an exit leads that is a veth and does not end in Home.
+func (ns *Namespace) Beyond(exit Exit) (*Namespace, bool) {
+	if exit.NodeEnd != nil || exit.peerNetns < 0 {
+		return nil, false
+	}
+	return Find(nil, func(other *Namespace) bool {
+		id := -1
+		_ = ns.Do(func() (err error) { // then it is not that one
+			id, err = netlink.GetNetNsIdByFd(other.FD())
+			return err
+		})
+		return id == exit.peerNetns && !IsHome(other.Inode)
+	})
 }
 
 // LeadsTo reports whether the link is a veth whose other end is in a namespace.

@@ -134,6 +134,16 @@ func (f *File) Replace(content []byte) error {
 	return err
 }
 
+// Remove deletes the name of a file that is no folder.
+func (f *File) Remove() error {
+	dir, err := Open(filepath.Dir(f.Path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.Unlinkat(dir.FD, filepath.Base(f.Path), 0)
+}
+
 // Resolve follows the links in an absolute path one at a time, as long as
 // follow returns no error. It tells follow whether the link is the last name.
 func Resolve(path string, follow func(link *File, last bool) error) (string, error) {

@@ -28,6 +28,7 @@ type cluster struct {
 	name       string
 	pods       *mirror[*pod]
 	policies   *mirror[*clusterPolicy]
+	baselines  *mirror[*clusterBaseline]
 	pauses     *mirror[*pause]
 	namespaces *mirror[*meta.ObjectMeta]
 	nodes      *mirror[*meta.ObjectMeta]
@@ -38,7 +39,9 @@ type cluster struct {
 
 const byUID = "uid"
 
-func newCluster(s *server, node string, readPolicy func(*unstructured.Unstructured) *clusterPolicy, touch func(uid string)) *cluster {
+func newCluster(s *server, node string, readPolicy func(*unstructured.Unstructured) *clusterPolicy,
+	readBaseline func(*unstructured.Unstructured) *clusterBaseline, touch func(uid string),
+) *cluster {
 	c := &cluster{server: s, name: node, touch: touch, pausesChanged: make(chan struct{}, 1)}
 	relabelled := func(old, now *meta.ObjectMeta) {
 		if old == nil || now == nil || !maps.Equal(old.Labels, now.Labels) {
@@ -59,6 +62,7 @@ func newCluster(s *server, node string, readPolicy func(*unstructured.Unstructur
 			touch("")
 		}
 	})
+	c.baselines = mirrorWhole(s, api.Baselines, "", readBaseline, func(_, _ *clusterBaseline) { touch("") })
 	c.pauses = mirrorWhole(s, api.Pauses, "", readPause, func(_, _ *pause) {
 		select {
 		case c.pausesChanged <- struct{}{}:
@@ -73,10 +77,10 @@ func newCluster(s *server, node string, readPolicy func(*unstructured.Unstructur
 func (c *cluster) run(ctx context.Context) {
 	var work sync.WaitGroup
 	defer work.Wait()
-	for _, informer := range []cache.SharedIndexInformer{c.pods, c.policies, c.pauses, c.namespaces, c.nodes} {
+	for _, informer := range []cache.SharedIndexInformer{c.pods, c.policies, c.baselines, c.pauses, c.namespaces, c.nodes} {
 		work.Go(func() { informer.RunWithContext(ctx) })
 	}
-	for _, ready := range []<-chan struct{}{c.pods.ready, c.policies.ready, c.namespaces.ready, c.nodes.ready} {
+	for _, ready := range []<-chan struct{}{c.pods.ready, c.policies.ready, c.baselines.ready, c.namespaces.ready, c.nodes.ready} {
 		select {
 		case <-ready:
 		case <-ctx.Done():
@@ -87,7 +91,7 @@ func (c *cluster) run(ctx context.Context) {
 
 func (c *cluster) isSynced() bool {
 	_, hasNode := c.nodes.get(c.name)
-	return hasNode && c.pods.HasSynced() && c.policies.HasSynced() && c.namespaces.HasSynced()
+	return hasNode && c.pods.HasSynced() && c.policies.HasSynced() && c.baselines.HasSynced() && c.namespaces.HasSynced()
 }
 
 var errUnseen = errors.New("the API server has not shown it yet")

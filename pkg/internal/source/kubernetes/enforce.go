@@ -32,8 +32,9 @@ const (
 
 // A life is stored under a pod's UID, so that a restart of its sandbox does not renew its TTL.
 type life struct {
-	Claim string    `json:"claim,omitempty"`
-	Began time.Time `json:"began"`
+	Claim    string    `json:"claim,omitempty"`
+	Began    time.Time `json:"began"`
+	Enforced bool      `json:"enforced,omitempty"` // it has been, and not only audited
 }
 
 func ownActor() *event.Actor { return &event.Actor{PID: int32(os.Getpid())} }
@@ -89,11 +90,39 @@ func (s *Source) mustWait(uid string) (must, known bool) {
 	if err != nil {
 		return false, false
 	}
-	if _, _, owned := ownerOf(p, sandboxGroup, "Sandbox"); owned || p.named != nil {
+	lived, _ := s.lives.Get(uid)
+	if _, _, owned := ownerOf(p, sandboxGroup, "Sandbox"); owned || p.named != nil || lived.Enforced {
 		return true, true
 	}
-	chosen := s.policies.choose(s.cluster.policies.all(), p, lineage{}, namespace, node)
+	chosen := s.choose(p, lineage{}, namespace, node)
 	return chosen != nil && (chosen.Spec.Mode != policy.Audit || chosen.Spec.UsesGateway()), true
+}
+
+func placeOf(p *pod, namespace, node map[string]string) state.Pod {
+	return state.Pod{Labels: p.Labels, NamespaceLabels: namespace, NodeLabels: node}
+}
+
+// choose gives a baseline's default to a pod that no policy is for, unless it has asked for another.
+func (s *Source) choose(p *pod, owner lineage, namespace, node map[string]string) *policy.Policy {
+	chosen := s.policies.choose(s.cluster.policies.all(), p, owner, namespace, node)
+	if chosen == nil && slices.Contains(s.ExemptNamespaces, p.Namespace) || chosen != nil && chosen != noPolicy || p.named != nil || owner.named != nil {
+		return chosen
+	}
+	name := s.Tasks.DefaultPolicy(new(placeOf(p, namespace, node)))
+	if fallback, found := s.cluster.policies.get(name); found {
+		return fallback.inForce
+	} else if name != "" {
+		return noPolicy
+	}
+	return chosen
+}
+
+// keep returns the policy of a pod that has had a task, which may be nil, and that nothing selects any more. Such a pod is never let go.
+func (s *Source) keep(current *state.Task) *policy.Policy {
+	if current == nil || current.Policy.Spec.Mode != policy.Audit {
+		return noPolicy
+	}
+	return current.Policy // to try a policy out must not cut anything off
 }
 
 // taskOf returns the newest task that matches, or nil.
@@ -123,12 +152,18 @@ func (s *Source) enforce(ctx context.Context, b *sandbox) error {
 	if b.empty && p.isGated() && current == nil {
 		b.ran = false
 	}
-	chosen := s.policies.choose(s.cluster.policies.all(), p, owner, namespace, node)
-	if chosen == nil {
+	chosen := s.choose(p, owner, namespace, node)
+	if lived, _ := s.lives.Get(b.uid); chosen == nil && (lived.Enforced || current != nil) {
+		chosen = s.keep(current)
+	} else if chosen == nil {
 		s.status.clear(b.uid)
-		return s.leave(ctx, b, p, current)
+		return s.leave(ctx, b, p)
 	}
-	job := &job{Source: s, sandbox: b, pod: p, owner: owner, current: current}
+	chosen, unbound := bind(chosen, s.Secrets, p.Namespace)
+	if len(unbound) > 0 && (current == nil || current.PolicyDigest != chosen.Digest()) {
+		s.notes.warn(p, "SecretNotBound", unbound[0])
+	}
+	job := &job{Source: s, sandbox: b, pod: p, owner: owner, current: current, place: placeOf(p, namespace, node)}
 	err = job.apply(chosen)
 	switch {
 	case err == nil:
@@ -147,12 +182,7 @@ func (s *Source) enforce(ctx context.Context, b *sandbox) error {
 }
 
 // leave is for a pod that is no sandbox.
-func (s *Source) leave(ctx context.Context, b *sandbox, p *pod, current *state.Task) error {
-	if current != nil && current.State == "" {
-		s.notes.tell(p, "Released", "No policy selects this pod any more, so it is not enforced")
-		_, err := s.Tasks.Detach(current.ID, client.Detachment{Release: true}, s.actor)
-		return err
-	}
+func (s *Source) leave(ctx context.Context, b *sandbox, p *pod) error {
 	// The API server gave it a gate, perhaps for a policy that has yet to come down the watch.
 	if p.isGated() && !b.ran && (!b.judged || b.fault != nil) {
 		if err := s.cluster.confirm(ctx, p.Namespace); err != nil {
@@ -172,6 +202,7 @@ type job struct {
 	pod     *pod
 	owner   lineage
 	current *state.Task // its pod's newest
+	place   state.Pod   // its labels alone
 }
 
 var errExpired = errors.New("its TTL has passed (delete the pod)")
@@ -195,7 +226,7 @@ func (j *job) apply(p *policy.Policy) error {
 	}
 	began, lived := j.lives.Get(j.uid)
 	if !lived || j.owner.pool != "" || j.owner.claimUID != "" && began.Claim != j.owner.claimUID {
-		began = life{j.owner.claimUID, time.Now()}
+		began = life{Claim: j.owner.claimUID, Began: time.Now()}
 	} else {
 		spec.Pod.Age = time.Since(began.Began)
 	}
@@ -217,6 +248,7 @@ func (j *job) apply(p *policy.Policy) error {
 	if err != nil {
 		return err
 	}
+	began.Enforced = began.Enforced || p.Spec.Mode != policy.Audit
 	if j.lives.Put(j.uid, began); late {
 		j.Log(event.Event{Kind: event.KindGap, Reason: event.ReasonLatePod, Count: 1, Task: &attached.Task})
 	}
@@ -228,11 +260,17 @@ func (j *job) update(spec task.AttachSpec) error {
 	labels := maps.Clone(j.current.Labels)
 	maps.Copy(labels, spec.Labels)
 	same := j.current.PolicyDigest == spec.Policy.Digest()
+	was, is := j.current.Pod, spec.Pod
+	same = same && maps.Equal(was.Labels, is.Labels) && maps.Equal(was.NamespaceLabels, is.NamespaceLabels) && maps.Equal(was.NodeLabels, is.NodeLabels)
 	if same && maps.Equal(labels, j.current.Labels) && slices.Equal(j.current.DNS.Servers, spec.DNS.Servers) {
 		return nil
 	}
 	spec.ID = j.current.ID
 	attached, err := j.Tasks.Attach(spec)
+	if lived, found := j.lives.Get(j.uid); found && !lived.Enforced && spec.Policy.Spec.Mode != policy.Audit {
+		lived.Enforced = true
+		j.lives.Put(j.uid, lived)
+	}
 	if err == nil && attached.Policy != j.current.Policy.Metadata.Name {
 		j.announce(attached)
 	}
@@ -275,16 +313,20 @@ func (j *job) spec(p *policy.Policy) (task.AttachSpec, error) {
 		labelSandbox: j.owner.sandbox, labelPool: j.owner.pool, labelClaim: j.owner.claim,
 	}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	place := j.place
+	if place.UID, place.Sandbox, place.Claim = j.uid, j.id, j.owner.claimUID; j.continues() {
+		place.Claim = j.current.Pod.Claim
+	}
 	return task.AttachSpec{
 		// Names are used again, and a log must tell their pods apart.
 		ID:    fmt.Sprintf("%.121s.%.6s", j.pod.Namespace+"."+cmp.Or(j.owner.claim, j.pod.Name), cmp.Or(j.owner.claimUID, j.uid)),
 		Actor: j.actor, DNS: dns,
 		Pod: &task.PodSpec{
-			Pod:    state.Pod{UID: j.uid, Sandbox: j.id, Claim: j.owner.claimUID},
+			Pod:    place,
 			Survey: survey.Pod{Lenient: j.ran || p.Spec.Mode == policy.Audit, CgroupOnly: j.CgroupOnly},
 		},
 		AttachSpec: client.AttachSpec{
-			Labels: labels, Policy: p, Cgroups: []string{group}, PID: j.pid,
+			Labels: task.WithListed(labels, j.pod.Labels, j.Options.Labels), Policy: p, Cgroups: []string{group}, PID: j.pid,
 			Container: &client.Container{Resolvers: dns.Servers, Search: dns.Search, Capabilities: j.pod.capabilities(), NewNetwork: !j.pod.spec.HostNetwork, Gateway: j.access()},
 		},
 	}, nil

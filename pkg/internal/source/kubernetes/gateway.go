@@ -13,23 +13,9 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway"
 	"github.com/seamwall/seamwall/pkg/internal/egress/gateway/trust"
-	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes/api"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
-	"github.com/seamwall/seamwall/pkg/policy"
 )
-
-// vetSecrets keeps whoever writes policies from having any file of a node's, or the daemon's own account, sent to them.
-func vetSecrets(p *policy.Policy) error {
-	for _, c := range p.Spec.Credentials {
-		for _, file := range []string{c.Secret.File, c.CA.File} {
-			if file != "" && !nofollow.Within(file, policy.SecretsFolder) {
-				return fmt.Errorf("credential %s: a cluster's policy may name only files in %s (the chart mounts its credentialSecrets there)", c.Name, policy.SecretsFolder)
-			}
-		}
-	}
-	return nil
-}
 
 // access keeps a pod's tokens through a claim, as its containers' variables cannot change.
 func (j *job) access() *client.Gateway {

@@ -14,6 +14,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
 )
 
 // Tasks is what the source needs of a task.Registry.
@@ -21,7 +22,8 @@ type Tasks interface {
 	Records() []*state.Task
 	Attach(task.AttachSpec) (*client.Task, error)
 	Retire(id, why string) error
-	Detach(id string, how client.Detachment, actor *event.Actor) (*client.Task, error)
+	SetBaselines(kind string, sources map[string]*[]*policy.Baseline)
+	DefaultPolicy(*state.Pod) string
 	Pause(p client.Pause, resume bool, actor *event.Actor) (client.Paused, error)
 }
 
@@ -30,6 +32,7 @@ type Options struct {
 	config.Kubernetes
 	Node   string
 	BootID string
+	Labels []string // of a pod's own, those that go on its events
 	Tasks  Tasks
 	Store  *store.Store
 	Log    func(event.Event)
@@ -69,8 +72,8 @@ func New(opts Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.policies = &policies{lastGood: store.NewTable[goodSpec](opts.Store, "cluster-policies"), exempt: opts.ExemptNamespaces, log: opts.Log}
-	s.cluster = newCluster(server, opts.Node, s.policies.read, s.touch)
+	s.policies = &policies{lastGood: store.NewTable[goodSpec](opts.Store, "cluster-policies"), exempt: opts.ExemptNamespaces, bindings: opts.Secrets, log: opts.Log}
+	s.cluster = newCluster(server, opts.Node, s.policies.read, s.readBaseline, s.touch)
 	s.owners = &owners{server: server, changed: s.touch, byPod: map[string]*ownerWatch{}}
 	s.runtime = &runtime{source: s, sandboxes: map[string]*sandbox{}, settled: make(chan struct{})}
 	s.notes = newNotes(server, opts.Node)
@@ -112,6 +115,7 @@ func (s *Source) Run(ctx context.Context) {
 		stale := s.stale
 		s.stale = map[string]bool{}
 		s.mu.Unlock()
+		s.followBaselines()
 		s.reconcile(ctx, stale, &work)
 	}
 }

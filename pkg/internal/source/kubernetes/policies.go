@@ -15,6 +15,7 @@ import (
 	objects "k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes/api"
 	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/policy"
@@ -42,6 +43,7 @@ type goodSpec struct {
 type policies struct {
 	lastGood store.Table[goodSpec]
 	exempt   []string
+	bindings []config.Binding
 	log      func(event.Event)
 	// latest has the last version of each by its UID, as a change of status needs no parsing.
 	latest sync.Map
@@ -58,7 +60,7 @@ func (ps *policies) read(o *unstructured.Unstructured) *clusterPolicy {
 	}
 	defer ps.latest.Store(p.UID, p)
 	spec, _ := o.Object["spec"].(map[string]any)
-	if p.inForce, p.warnings, p.fault = parseSpec(p.Name, spec); p.fault == nil {
+	if p.inForce, p.warnings, p.fault = ps.parseSpec(p.Name, spec); p.fault == nil {
 		ps.lastGood.Put(string(p.UID), goodSpec{p.inForce})
 		p.selector = p.inForce.Spec.Selector
 		return p
@@ -84,27 +86,36 @@ func (ps *policies) read(o *unstructured.Unstructured) *clusterPolicy {
 	return p
 }
 
-// parseSpec leaves out the places of problems, which are in a text that nobody has seen.
-func parseSpec(name string, spec map[string]any) (_ *policy.Policy, warnings []string, err error) {
-	document, err := json.Marshal(map[string]any{"metadata": map[string]string{"name": name}, "spec": spec})
+func (ps *policies) parseSpec(name string, spec map[string]any) (_ *policy.Policy, warnings []string, err error) {
+	parsed, err := parseResource(policy.Kind, name, spec)
+	if err == nil {
+		err = vetSecrets(parsed.Policies[0])
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	messages := func(problems []policy.Problem) (all []string) {
-		for _, problem := range problems[:min(len(problems), 5)] {
-			all = append(all, problem.Message)
-		}
-		return all
+	_, unbound := bind(parsed.Policies[0], ps.bindings, "")
+	return parsed.Policies[0], append(unbound, messages(parsed.Warnings)...), nil
+}
+
+func parseResource(kind, name string, spec map[string]any) (*policy.File, error) {
+	document, err := json.Marshal(map[string]any{"kind": kind, "metadata": map[string]string{"name": name}, "spec": spec})
+	if err != nil {
+		return nil, err
 	}
-	parsed, remarks, err := policy.Parse(name, document)
+	parsed, err := policy.ParseFile(name, document)
 	if bad := (*policy.ParseError)(nil); errors.As(err, &bad) {
-		return nil, nil, errors.New(strings.Join(messages(bad.Problems), "; "))
-	} else if err != nil {
-		return nil, nil, err
-	} else if err := vetSecrets(parsed[0]); err != nil {
-		return nil, nil, err
+		return nil, errors.New(strings.Join(messages(bad.Problems), "; "))
 	}
-	return parsed[0], messages(remarks), nil
+	return parsed, err
+}
+
+// messages leaves out the places of problems, which are in a text that nobody has seen.
+func messages(problems []policy.Problem) (all []string) {
+	for _, problem := range problems[:min(len(problems), 5)] {
+		all = append(all, problem.Message)
+	}
+	return all
 }
 
 // keepOnly forgets the policies that have been deleted.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,6 +18,8 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -25,6 +28,7 @@ const (
 	prefix           = "seamwall.dev/"
 	policyAnnotation = prefix + "policy"
 	taskAnnotation   = prefix + "task"
+	labelAnnotation  = prefix + "label." // and a key
 )
 
 // maxConfig is far above what any engine writes.
@@ -63,7 +67,7 @@ func (c *container) inBundle(path string) string {
 func asks(annotations map[string]string) (bool, error) {
 	valid := []string{policyAnnotation, taskAnnotation}
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && !slices.Contains(valid, key) && key != gatewayAnnotation {
+		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && !slices.Contains(valid, key) && key != gatewayAnnotation && (!strings.HasPrefix(key, labelAnnotation) || key == labelAnnotation) {
 			return true, fmt.Errorf("unknown key %.100q (%s)", key, text.Suggest(key, valid))
 		}
 	}
@@ -73,6 +77,22 @@ func asks(annotations map[string]string) (bool, error) {
 		return true, errors.New(policyAnnotation + " needs the name of a policy in the daemon's --policy-dir")
 	}
 	return asked, nil
+}
+
+// policyOf names a container's policy, or returns "" to leave it alone.
+func policyOf(annotations map[string]string, stateDir string) (string, error) {
+	if asked, err := asks(annotations); asked || err != nil {
+		return strings.TrimSpace(annotations[policyAnnotation]), err
+	}
+	l, err := layout.New(stateDir)
+	if err != nil || annotations["io.kubernetes.pod.uid"]+annotations["io.kubernetes.cri.sandbox-id"] != "" { // a pod is one task
+		return "", err
+	}
+	name, err := os.ReadFile(l.DefaultPolicy())
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) { // the second is for a user's own container
+		return "", nil
+	}
+	return string(name), err
 }
 
 var (
@@ -91,6 +111,17 @@ func (c *container) taskID() string {
 	return notInID.ReplaceAllString(c.ID[:min(len(c.ID), 128)], "x")
 }
 
+func (c *container) taskLabels() map[string]string {
+	labels := map[string]string{}
+	for annotation, value := range c.config.Annotations {
+		if key, is := strings.CutPrefix(annotation, labelAnnotation); is {
+			labels[key] = value
+		}
+	}
+	labels[state.LabelContainer] = c.ID
+	return labels
+}
+
 func (c *container) attachSpec() client.AttachSpec {
 	known := &client.Container{Gateway: accessIn(c.config.Annotations)}
 	known.Resolvers, known.Search = c.resolvers()
@@ -104,8 +135,7 @@ func (c *container) attachSpec() client.AttachSpec {
 		known.NewNetwork = slices.Contains(c.config.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
 	}
 	return client.AttachSpec{
-		PolicyName: strings.TrimSpace(c.config.Annotations[policyAnnotation]), Labels: map[string]string{"container": c.ID},
-		PID: int32(c.Pid), Writable: c.writable(), Container: known,
+		Labels: c.taskLabels(), PID: int32(c.Pid), Writable: c.writable(), Container: known,
 	}
 }
 

@@ -19,7 +19,7 @@ const HookCommand = "oci-hook"
 const patience = time.Minute
 
 // Hook reads a container's state, as a runtime gives it to a hook. If the
-// container asks for a policy, it returns nil only once that is enforced. For
+// container asks for a policy, or a baseline has a default, it returns nil only once that is enforced. For
 // any other, it does not even look for the daemon.
 func Hook(ctx context.Context, state io.Reader, stateDir string) error {
 	var c container
@@ -34,18 +34,24 @@ func Hook(ctx context.Context, state io.Reader, stateDir string) error {
 
 func (c *container) enforce(ctx context.Context, stateDir string) error {
 	// Not every runtime repeats the annotations in the state.
-	if asked, _ := asks(c.Annotations); !asked && len(c.Annotations) > 0 {
+	if name, err := policyOf(c.Annotations, stateDir); name == "" && err == nil && len(c.Annotations) > 0 {
 		return nil
 	}
 	if err := readJSON(configOf(c.Bundle), &c.config); err != nil {
 		return fmt.Errorf("cannot tell whether the container asks for a policy: %w", err)
 	}
-	if asked, err := asks(c.config.Annotations); !asked || err != nil {
+	name, err := policyOf(c.config.Annotations, stateDir)
+	if name == "" || err != nil {
+		return err
+	}
+	record, err := c.dockersRecord()
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	spec := c.attachSpec()
+	spec.PolicyName, spec.Container.Labels = name, merged(record.Config.Labels, c.config.Annotations)
 	daemon, err := client.New(stateDir)
 	if err == nil {
 		_, err = daemon.Attach(ctx, c.taskID(), spec)

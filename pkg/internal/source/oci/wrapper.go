@@ -8,12 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -77,12 +76,12 @@ func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
 	if err := readJSON(configOf(bundle), &next.config); err != nil {
 		return err
 	}
-	wanted, err := next.dockerLabels()
+	record, err := next.dockersRecord() // as it gives a runtime no labels
 	if err != nil {
 		return err
 	}
-	maps.Copy(wanted, next.config.Annotations)
-	if asked, err := asks(wanted); !asked || err != nil {
+	wanted := merged(record.Config.Labels, next.config.Annotations)
+	if wanted[policyAnnotation], err = policyOf(wanted, stateDir); wanted[policyAnnotation] == "" || err != nil {
 		return err
 	}
 	self, err := os.Executable()
@@ -91,9 +90,9 @@ func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
 	}
 	hook := specs.Hook{Path: self, Args: []string{"seamwall", HookCommand, "--state-dir=" + stateDir}}
 	return edit(configOf(bundle), func(config object) error {
-		for _, key := range []string{policyAnnotation, taskAnnotation} {
-			if wanted[key] != "" {
-				config.child("annotations")[key] = wanted[key]
+		for key, value := range wanted {
+			if strings.HasPrefix(key, prefix) && key != gatewayAnnotation {
+				config.child("annotations")[key] = value
 			}
 		}
 		// Older runtimes know only the first stage, and later ones may drop it.
@@ -112,29 +111,6 @@ func (c call) addHook(ctx context.Context, bundle, stateDir string) error {
 		}
 		return next.addGateway(ctx, config, stateDir, bundle, gateway.HasOwnStack(filepath.Base(c.globals[0])))
 	})
-}
-
-// dockerLabels reads Docker's record of the container, as it gives a runtime no labels.
-// That is in the folder that also holds the container's root.
-func (c *container) dockerLabels() (map[string]string, error) {
-	var record struct {
-		Config struct{ Labels map[string]string }
-	}
-	labels := map[string]string{}
-	if !engineID.MatchString(c.ID) || c.config.Root == nil {
-		return labels, nil
-	}
-	var homes []string
-	for dir := filepath.Dir(c.config.Root.Path); filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
-		homes = append(homes, dir)
-	}
-	for _, home := range append(homes, "/var/lib/docker") {
-		if err := readJSON(filepath.Join(home, "containers", c.ID, "config.v2.json"), &record); !errors.Is(err, fs.ErrNotExist) {
-			maps.Copy(labels, record.Config.Labels)
-			return labels, err
-		}
-	}
-	return labels, nil
 }
 
 // An object is JSON that keeps the fields that this release does not know.

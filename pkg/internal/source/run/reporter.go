@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -39,6 +40,8 @@ type reporter struct {
 	totals  map[event.Verdict][]*total
 	index   map[string]*total
 	expired bool
+	// open has each name that it has asked about, and whether that awaits an answer.
+	open map[string]bool
 }
 
 type total struct {
@@ -48,7 +51,7 @@ type total struct {
 }
 
 func newReporter(out io.Writer, notify notifier) *reporter {
-	return &reporter{out: out, notify: notify, lineEnd: "\n", printed: map[string]bool{}, totals: map[event.Verdict][]*total{}, index: map[string]*total{}}
+	return &reporter{out: out, notify: notify, lineEnd: "\n", printed: map[string]bool{}, totals: map[event.Verdict][]*total{}, index: map[string]*total{}, open: map[string]bool{}}
 }
 
 func (r *reporter) sayf(format string, args ...any) {
@@ -106,6 +109,11 @@ func (r *reporter) add(e *event.Event) {
 	} else if e.Reason == event.ReasonAsked && r.later == nil {
 		r.showf("asked: %s (%s allow --task %s %s, or deny)", describe.Attempt(e), describe.Command(), e.Task.ID, text.ShellWord(describe.Target(e)))
 	}
+	r.followQuestions(e, isOwn)
+	if key := string(e.Reason); e.Reason == event.ReasonUnanswered && !r.printed[key] {
+		r.printed[key] = true
+		r.showf("the lookup of %s is allowed, but %s", describe.Target(e), describe.Why(e))
+	}
 	if d := e.Destination; e.Reason == event.ReasonPortMoved && d != nil {
 		asked, aside := e.Detail[strings.LastIndexByte(e.Detail, ' ')+1:], ""
 		if slices.ContainsFunc(r.published, func(port uint16) bool { return fmt.Sprint(port) == asked }) {
@@ -153,7 +161,9 @@ func (r *reporter) add(e *event.Event) {
 		verb = "would refuse"
 	}
 	remedy := describe.Remedy(e)
-	if r.notify != nil {
+	if _, wasAsked := r.open[target]; wasAsked && e.Kind == event.KindDNS { // and the answer was no
+		remedy = ""
+	} else if r.notify != nil || len(r.open) > 0 {
 		remedy = describe.LiveRemedy(e)
 	}
 	switch r.printed[key] = true; {
@@ -163,6 +173,24 @@ func (r *reporter) add(e *event.Event) {
 		r.showf("%s", describe.Why(e))
 	default:
 		r.showf("%s %s: %s%s", verb, describe.Attempt(e), describe.Why(e), describe.Aside(remedy))
+	}
+}
+
+func (r *reporter) followQuestions(e *event.Event, isAgentsOwn bool) {
+	switch e.Reason {
+	case event.ReasonAsked, event.ReasonDeclined:
+		if len(r.open) < maxTotals && !isAgentsOwn {
+			r.open[describe.Target(e)] = e.Reason == event.ReasonAsked
+		}
+	case event.ReasonWidened:
+		granted, _, _ := strings.Cut(e.Detail, ", for ")
+		to, _ := policy.ParseDestination(granted) // a socket answers no question
+		for name := range r.open {
+			if suffix, isWildcard := strings.CutPrefix(to.Name, "*"); name == to.Name || isWildcard && strings.HasSuffix(name, suffix) {
+				r.open[name] = false
+			}
+		}
+	default:
 	}
 }
 
@@ -190,6 +218,9 @@ func (r *reporter) summarize(t *client.Task, status int) {
 		} else if line.verdict == event.Allowed && len(r.totals[event.Audited]) == 0 {
 			r.sayf("  reached nothing")
 		}
+	}
+	if unanswered := slices.DeleteFunc(slices.Sorted(maps.Keys(r.open)), func(name string) bool { return !r.open[name] }); len(unanswered) > 0 {
+		r.sayf("  asked for %s, and had no answer", text.Clip(strings.Join(unanswered, ", "), 400))
 	}
 }
 

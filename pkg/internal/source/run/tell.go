@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -29,42 +30,70 @@ const (
 
 // A teller holds a task's refusals until its agent asks for them.
 type teller struct {
-	mu     sync.Mutex
-	untold []string
+	mu       sync.Mutex
+	untold   []tiding
+	heard    map[string]time.Time // by a tiding's line, or by a target that has been allowed
+	declined map[string]bool
 }
 
-// add takes any of the task's events. A repeat is told again, as the model has evidently tried again.
+type tiding struct {
+	target, line string
+	isRefusal    bool
+}
+
+// lateRepeat is how long after an event the log can still bring the repeats that it has folded.
+const lateRepeat = 3 * time.Second
+
+// add takes any of the task's events. A later repeat is told again, as the model has evidently tried again.
 func (t *teller) add(e *event.Event) {
-	var line string
-	switch target := describe.Target(e); {
-	case e.Reason == event.ReasonAsked:
-		line = fmt.Sprintf("The lookup of %s waits for the user's answer. They can give it with: %s allow --task %s %s", target, describe.Command(), e.Task.ID, text.ShellWord(target))
-	case e.Reason == event.ReasonWidened:
-		line = "The user has now allowed " + text.Escape(e.Detail) + "."
-	case e.Verdict != event.Denied || e.Kind == event.KindLost || e.Reason == event.ReasonNotCaller || e.Kind == event.KindHandoff && e.Reason == event.ReasonMarked:
-		return
-	default:
-		line = "Refused " + describe.Attempt(e) + ": " + describe.Why(e) + "."
-		if remedy := describe.LiveRemedy(e); remedy != "" {
-			line += " The user can allow it, outside the sandbox: " + remedy
-		}
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if line = "- " + text.Clip(line, 600) + "\n"; len(t.untold) < maxUntold && !strings.Contains(strings.Join(t.untold, ""), line) {
-		t.untold = append(t.untold, line)
+	if t.heard == nil || len(t.heard) > maxTotals {
+		t.heard, t.declined = map[string]time.Time{}, map[string]bool{}
+	}
+	news := tiding{target: strings.TrimSuffix(describe.Target(e), ":443")}
+	switch {
+	case e.Reason == event.ReasonAsked:
+		news.line = fmt.Sprintf("The lookup of %s waits for the user's answer. They can give it with: %s allow --task %s %s", news.target, describe.Command(), e.Task.ID, text.ShellWord(news.target))
+	case e.Reason == event.ReasonWidened:
+		granted, _, _ := strings.Cut(text.Escape(e.Detail), ", for ")
+		news = tiding{target: strings.TrimSuffix(granted, ":443"), line: "The user has now allowed " + text.Escape(e.Detail) + "."}
+		t.heard[news.target], t.declined[news.target] = e.Time, false
+	case e.Reason == event.ReasonDeclined, t.declined[news.target] && e.Verdict == event.Denied && e.Baseline == "":
+		news.line, news.isRefusal, t.declined[news.target] = "The user was asked about "+news.target+", and has said no. Do not ask for it again.", true, true
+	case e.Verdict != event.Denied || e.Kind == event.KindLost || e.Reason == event.ReasonNotCaller || e.Kind == event.KindHandoff && e.Reason == event.ReasonMarked:
+		return
+	case e.Reason == event.ReasonNotAllowed && e.Time.Sub(t.heard[news.target]) < lateRepeat:
+		return
+	default:
+		news.line, news.isRefusal = "Refused "+describe.Attempt(e)+": "+describe.Why(e)+".", true
+		if remedy := describe.LiveRemedy(e); remedy != "" {
+			news.line += " The user can allow it, outside the sandbox: " + remedy
+		}
+	}
+	if news.line = text.Clip(news.line, 600); news.isRefusal && e.Time.Sub(t.heard[news.line]) < lateRepeat {
+		return
+	}
+	t.heard[news.line] = e.Time
+	// The latest word on a target takes the place of the rest.
+	if t.untold = slices.DeleteFunc(t.untold, func(old tiding) bool { return old.target == news.target }); len(t.untold) < maxUntold {
+		t.untold = append(t.untold, news)
 	}
 }
 
 func (t *teller) take() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	lines := strings.Join(t.untold, "")
+	var lines, advice string
+	for _, news := range t.untold {
+		if lines += "- " + news.line + "\n"; news.isRefusal {
+			advice = "A refusal is policy, and no outage. Trying again, or another route, mirror or proxy, will not help. If you need it, tell the user what was refused and how they can allow it."
+		}
+	}
 	if t.untold = nil; lines == "" {
 		return ""
 	}
-	return "Seamwall, which guards this sandbox, reports:\n" + lines +
-		"A refusal is policy, and no outage. Trying again, or another route, mirror or proxy, will not help. If you need it, tell the user what was refused and how they can allow it."
+	return "Seamwall, which guards this sandbox, reports:\n" + lines + advice
 }
 
 // makePipes is called with the user's rights.

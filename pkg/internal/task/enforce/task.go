@@ -36,7 +36,8 @@ func (h *Host) Resume(s *egress.Settings, a *state.Attachment, left *kernel.Inhe
 
 // An Origin is what is needed only to begin a task.
 type Origin struct {
-	Caller nofollow.User // with whose rights baselines are read
+	Caller  nofollow.User // with whose rights baselines are read
+	Learned []egress.Fact // before it was suspended
 
 	// For the self-test, which has no resolver. The task takes the namespace over.
 	Resolved  map[string]netip.Addr
@@ -45,6 +46,7 @@ type Origin struct {
 
 // Begin readies the guard on files for a task that has run nothing yet, and returns the folders whose marks cannot be stored.
 func (t *Task) Begin(record *state.Task, o *Origin) (unkept []string, err error) {
+	err = t.Recall(o.Learned)
 	for name, addr := range o.Resolved {
 		err = errors.Join(err, t.Learn(name, addr))
 	}
@@ -104,6 +106,12 @@ func (t *Task) Drain(record *state.Task) {
 func (t *Task) Marked() uint64 {
 	usage, _ := t.host.Usage(t.key) // a lookup in an array
 	return usage.Marks
+}
+
+// Sent returns how much of its budget the task has used.
+func (t *Task) Sent() uint64 {
+	usage, _ := t.host.Usage(t.key) // as above
+	return usage.Sent
 }
 
 // An Ending is what is left of a task's writes.

@@ -16,14 +16,38 @@ import (
 
 // Stored is the records on the disk, which outlast a reboot. No change waits for the disk; Sync does.
 type Stored struct {
-	store   *store.Store
-	live    store.Table[*Task]
-	writers store.Table[*Task] // ended tasks whose marks remain
+	store     *store.Store
+	live      store.Table[*Task]
+	writers   store.Table[*Task] // ended tasks whose marks remain
+	lives     lives
+	baselines store.Table[[]*policy.Baseline] // by their sources
 }
 
 // In returns the records of a store.
 func In(s *store.Store) *Stored {
-	return &Stored{s, store.NewVitalTable[*Task](s, "tasks"), store.NewVitalTable[*Task](s, "writers")}
+	return &Stored{
+		store: s, live: store.NewVitalTable[*Task](s, "tasks"), writers: store.NewVitalTable[*Task](s, "writers"),
+		lives:     lives{table: store.NewVitalTable[*Life](s, "lives"), suspended: store.NewVitalTable[*Suspension](s, "suspensions")},
+		baselines: store.NewVitalTable[[]*policy.Baseline](s, "sandbox-baselines"),
+	}
+}
+
+// PutBaselines stores those of one source, of which there may be none.
+func (s *Stored) PutBaselines(source string, list []*policy.Baseline) {
+	if len(list) == 0 {
+		s.baselines.Delete(source)
+	} else {
+		s.baselines.Put(source, list)
+	}
+}
+
+// EachBaselines calls use for each source.
+func (s *Stored) EachBaselines(use func(source string, list []*policy.Baseline)) {
+	for _, source := range s.baselines.Keys("") {
+		if list, found := s.baselines.Get(source); found {
+			use(source, list)
+		}
+	}
 }
 
 func encodeKey(key uint32) string { return string(binary.BigEndian.AppendUint32(nil, key)) }

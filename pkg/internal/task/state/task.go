@@ -19,6 +19,7 @@ import (
 type Task struct {
 	Key          uint32            `json:"key"`
 	ID           string            `json:"id"`
+	Instance     string            `json:"instance,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Policy       *policy.Policy    `json:"policy"`
 	PolicyDigest string            `json:"policyDigest"`
@@ -36,6 +37,13 @@ type Task struct {
 	Loans        gateway.Loans     `json:"loans,omitzero"`
 	Prepared     bool              `json:"prepared,omitempty"` // its runtime has given it its variables and its CA
 	Warnings     []string          `json:"warnings,omitempty"` // of its policy
+
+	// These go on from its Life. Its TTL has run for Age at StartedBoot, and has stood still for Idle.
+	Age      time.Duration `json:"age,omitempty"`
+	Idle     time.Duration `json:"idle,omitempty"`
+	Sent     uint64        `json:"sent,omitempty"` // the kernel's count is ahead of it
+	Refusals uint32        `json:"refusals,omitempty"`
+	Moves    uint32        `json:"moves,omitempty"`
 
 	Asks     []Ask    `json:"asks,omitempty"`
 	Declined []string `json:"declined,omitempty"` // names that are not asked about again
@@ -66,6 +74,11 @@ type Pod struct {
 	UID     string `json:"uid"`
 	Sandbox string `json:"sandbox"`         // the runtime's ID, which a restart of the whole pod changes
 	Claim   string `json:"claim,omitempty"` // the UID of its SandboxClaim
+
+	// Baselines select by these.
+	Labels          map[string]string `json:"labels,omitempty"`
+	NamespaceLabels map[string]string `json:"namespaceLabels,omitempty"`
+	NodeLabels      map[string]string `json:"nodeLabels,omitempty"`
 }
 
 // A Grant is a destination or a socket that a live task was allowed beside its policy.
@@ -87,7 +100,7 @@ func (t *Task) Subject() *event.Task {
 	if labels == nil {
 		labels = map[string]string{}
 	}
-	return &event.Task{ID: t.ID, Policy: t.Policy.Metadata.Name, PolicyDigest: t.PolicyDigest, Labels: labels, UID: t.UID}
+	return &event.Task{ID: t.ID, Policy: t.Policy.Metadata.Name, PolicyDigest: t.PolicyDigest, Instance: t.Instance, Labels: labels, UID: t.UID}
 }
 
 // Effective returns the task's policy with its grants, resolvers and callers.
@@ -110,6 +123,22 @@ func (t *Task) Effective() *policy.Policy {
 	}
 	return &p
 }
+
+// AgeAt returns how much of its TTL the task has used at a time on the boot clock.
+func (t *Task) AgeAt(now uint64) time.Duration {
+	return t.Age + time.Duration(now-min(now, t.StartedBoot))
+}
+
+// Deadline returns when a TTL passes, on the boot clock. Both are 0 for none.
+func (t *Task) Deadline(ttl policy.Duration) uint64 {
+	if ttl == 0 {
+		return 0
+	}
+	return t.StartedBoot + uint64(max(time.Duration(ttl)-t.Age, 0))
+}
+
+// TrustedResolvers returns those that root or the node has given the task, and not its policy.
+func (t *Task) TrustedResolvers() []netip.Addr { return slices.Concat(t.Resolvers, t.DNS.Servers) }
 
 // TakesNodeCA reports whether nobody has told the task of a CA of its own.
 func (t *Task) TakesNodeCA() bool { return t.Attached != nil && !t.Prepared }

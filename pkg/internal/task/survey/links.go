@@ -3,6 +3,7 @@ package survey
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -52,8 +53,12 @@ func (s *survey) addNamed(name string) error {
 			return err
 		}
 	}
+	behind, err := s.routers(l, link.Sources)
+	if err != nil {
+		return err
+	}
 	for _, own := range link.Sources {
-		if len(s.Addresses) > 0 && isRoutable(own) && !slices.ContainsFunc(s.Addresses, own.Overlaps) {
+		if len(s.Addresses) > 0 && isRoutable(own) && !slices.Contains(behind, own) && !slices.ContainsFunc(s.Addresses, own.Overlaps) {
 			s.warn("the other end of %s has the address %s, which --address leaves out", l.Name, own.Addr())
 		}
 	}
@@ -72,8 +77,40 @@ func (s *survey) addNamed(name string) error {
 		}
 		link.Sources = append(link.Sources, routed[:min(len(routed), maxAddresses)]...)
 	}
+	for _, source := range behind[:min(len(behind), maxAddresses)] {
+		if !slices.Contains(link.Sources, source) {
+			link.Sources = append(slices.Clip(link.Sources), source)
+		}
+	}
 	s.PutLink(link)
 	return nil
+}
+
+// routers is for a namespace that forwards a guest's packets, and asks for its neighbours under an address of its own. It returns
+// that address if the guest's was given, and otherwise the guest's. Only the node's routes are believed.
+func (s *survey) routers(l *network.Link, own []netip.Prefix) (sources []netip.Prefix, err error) {
+	forwarded, err := l.Forwarded()
+	for _, addr := range slices.SortedFunc(maps.Keys(forwarded), netip.Addr.Compare) {
+		router := netip.PrefixFrom(addr, addr.BitLen())
+		if slices.ContainsFunc(forwarded[addr], func(p netip.Prefix) bool { return slices.ContainsFunc(s.Addresses, p.Overlaps) }) {
+			sources = append(sources, router)
+		} else if len(s.Addresses) == 0 && slices.Contains(own, router) {
+			sources = append(sources, forwarded[addr]...)
+		}
+	}
+	return sources, err
+}
+
+// serveBeyond has names checked in a namespace below the task's own, whose sockets its cgroup's programs do not leave to its link.
+func (s *survey) serveBeyond(ns *network.Namespace, exit network.Exit) error {
+	nested, found := ns.Beyond(exit)
+	if !found {
+		return nil
+	}
+	defer nested.Close()
+	known, _, err := s.namespace(nested)
+	known.Served = err == nil
+	return err
 }
 
 // across looks at the other end of a veth. The link can be guarded without finding that.
@@ -91,15 +128,18 @@ func (s *survey) across(l *network.Link) (state.Link, error) {
 		return state.Link{}, err
 	}
 	link := state.Link{Index: l.Index, Name: l.Name}
+	cookie := known.Cookie
 	for _, exit := range exits {
 		switch {
 		case exit.NodeEnd != nil && exit.NodeEnd.Index == l.Index:
-			link = LinkOf(exit, known.Cookie)
-		case len(s.Attachment.Cgroups) == 0 && !s.guards(exit):
+			link = LinkOf(exit, cookie)
+		case len(s.Attachment.Cgroups) > 0 && len(s.Namespaces) < maxNamespaces:
+			err = errors.Join(err, s.serveBeyond(ns, exit))
+		case len(s.Attachment.Cgroups) == 0 && !s.guards(exit) && !exit.Inward:
 			s.warn("the namespace behind %s can also send over its %s, which is not guarded", l.Name, exit.Name)
 		}
 	}
-	return link, nil
+	return link, err
 }
 
 // guards reports whether an exit's other end is, or is about to be, the task's.

@@ -8,10 +8,11 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// The resources, both cluster-scoped.
+// The resources, all cluster-scoped.
 var (
-	Policies = schema.GroupVersionResource{Group: "seamwall.dev", Version: "v1", Resource: "sandboxpolicies"}
-	Pauses   = Policies.GroupVersion().WithResource("sandboxpauses")
+	Policies  = schema.GroupVersionResource{Group: "seamwall.dev", Version: "v1", Resource: "sandboxpolicies"}
+	Baselines = Policies.GroupVersion().WithResource("sandboxbaselines")
+	Pauses    = Policies.GroupVersion().WithResource("sandboxpauses")
 )
 
 // PauseKind is the kind of Pauses.

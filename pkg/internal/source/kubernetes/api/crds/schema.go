@@ -50,7 +50,7 @@ func (a annotator) structureOf(t reflect.Type, notes object) object {
 		return object{"type": "boolean"}
 	case kind == reflect.Int32:
 		return object{"type": "integer", "format": "int32"}
-	case kind == reflect.Int || kind == reflect.Int64:
+	case kind == reflect.Int || kind == reflect.Int64 || kind == reflect.Uint32:
 		return object{"type": "integer", "format": "int64"}
 	case kind == reflect.Slice:
 		return object{"type": "array", "items": a.schemaOf(t.Elem(), child(notes, "items"))}

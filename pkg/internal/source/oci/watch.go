@@ -1,0 +1,176 @@
+package oci
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
+	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/task"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+const (
+	watchEvery = 500 * time.Millisecond
+	retryEvery = 10 * time.Second
+	maxDepth   = 4
+)
+
+// The cgroups of Docker's and podman's containers, under either of their managers.
+var containerCgroup = regexp.MustCompile(`^(docker-|libpod-)?([0-9a-f]{64})(\.scope)?$`)
+
+// A Watch cuts off the containers that should have a policy, and that their engines have started without the hook.
+type Watch struct {
+	Layout    layout.Layout
+	Tasks     *task.Registry
+	Labels    []string
+	Log       func(event.Event)
+	HasPolicy func(name string) bool
+
+	mu            sync.Mutex
+	defaultPolicy *string           // as it was last published
+	found         map[uint64]*stray // by the cgroups' IDs
+}
+
+// A stray is a container that was not enforced when it was first seen.
+type stray struct {
+	fault  string    // for doctor
+	again  time.Time // zero once it is settled
+	unless string    // the default policy under which it was left alone
+}
+
+// Publish tells hooks and wrappers of the baselines' default policy, which they must know of while no daemon runs.
+func (w *Watch) Publish(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.defaultPolicy != nil && *w.defaultPolicy == name {
+		return
+	}
+	var err error
+	if file := w.Layout.DefaultPolicy(); name == "" {
+		err = os.RemoveAll(file)
+	} else if err = os.WriteFile(file+".new", []byte(name), 0o600); err == nil {
+		err = os.Rename(file+".new", file)
+	}
+	if err == nil { // or else the next scan tries again
+		w.defaultPolicy = &name
+	}
+}
+
+// Checks names the first container that is cut off, or of which nothing can be told, and what mends that.
+func (w *Watch) Checks() []client.Check {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(w.found)) {
+		if fault := w.found[id].fault; fault != "" {
+			return []client.Check{{Name: "containers", Fault: fault}}
+		}
+	}
+	return nil
+}
+
+// Run returns when the context ends.
+func (w *Watch) Run(ctx context.Context) {
+	for tick := time.Tick(watchEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		found := map[uint64]*stray{}
+		w.walk(ctx, "/", 1, found)
+		w.mu.Lock()
+		w.found = found
+		w.mu.Unlock()
+	}
+}
+
+// walk passes over users' own containers, which no hook can enforce, and over what is inside a container.
+func (w *Watch) walk(ctx context.Context, parent string, depth int, found map[uint64]*stray) {
+	for _, child := range cgroup.Children(parent) {
+		name := containerCgroup.FindStringSubmatch(path.Base(child))
+		if name == nil && depth < maxDepth && child != "/user.slice" && !strings.HasPrefix(child, "/kubepods") && !strings.HasSuffix(child, ".service") {
+			w.walk(ctx, child, depth+1, found)
+		}
+		if name == nil {
+			continue
+		}
+		g, err := cgroup.Open(child)
+		if err != nil {
+			continue
+		}
+		s, fallback := w.found[g.ID], w.fallback()
+		if s == nil || s.fault == "" && s.unless != fallback || !s.again.IsZero() && !time.Now().Before(s.again) {
+			s = w.judge(ctx, g, name[2], name[1] == "libpod-", fallback)
+		}
+		found[g.ID] = s
+		g.Close()
+	}
+}
+
+// fallback leaves to the node's own instance the containers that do not say whose they are.
+func (w *Watch) fallback() string {
+	if !w.Layout.IsNodes() {
+		return ""
+	}
+	return w.Tasks.DefaultPolicy(nil)
+}
+
+func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, isPodmans bool, fallback string) *stray {
+	// One that a hook has enforced may be released later, and then stays so.
+	if kernel.IsGuarded(g.FD()) {
+		return &stray{unless: fallback}
+	}
+	inspect, mend := inspectDocker, `make Seamwall Docker's default runtime, as the manual's runtimes.md shows`
+	if isPodmans {
+		inspect, mend = inspectPodman, `install the hook where podman looks for it, as the manual's runtimes.md shows`
+	}
+	c, err := inspect(ctx, id, keeperOf(g.Path))
+	switch {
+	case errors.Is(err, errNotStarted):
+		return &stray{again: time.Now()}
+	case err != nil:
+		return &stray{fault: fmt.Sprintf("whether container %.12s names a policy cannot be told: %v", id, err), again: time.Now().Add(retryEvery)}
+	}
+	_, isAnnotated := c.annotations[policyAnnotation]
+	c.config.Annotations = merged(c.labels, c.annotations)
+	asked, slip := asks(c.config.Annotations)
+	name := strings.TrimSpace(c.config.Annotations[policyAnnotation])
+	if !asked {
+		name = fallback
+	} else if isPodmans && !isAnnotated {
+		mend = "give podman --annotation in place of --label, which no hook is shown"
+	}
+	if name == "" && slip == nil || !w.Layout.IsNodes() && !w.HasPolicy(name) || kernel.IsGuarded(g.FD()) {
+		return &stray{unless: fallback}
+	}
+	why := fmt.Sprintf("container %.12s was started without policy %.100q (%s)", id, name, mend)
+	spec := task.AttachSpec{ID: c.taskID(), Actor: &event.Actor{PID: int32(os.Getpid())}, Late: true, AttachSpec: client.AttachSpec{
+		Policy: policy.New("cut_off"), Cgroups: []string{g.Path}, PID: int32(c.Pid), Container: new(client.Container),
+		Labels: task.WithListed(c.taskLabels(), c.labels, w.Labels),
+	}}
+	attached, err := w.Tasks.Attach(spec)
+	if err != nil { // its own choice of ID or labels must not keep it free
+		spec.ID, spec.Labels = fmt.Sprintf("%.12s.%d", id, g.ID), map[string]string{"container": id}
+		attached, err = w.Tasks.Attach(spec)
+	}
+	if err != nil {
+		return &stray{fault: fmt.Sprintf("%s, and cannot be cut off: %v", why, err), again: time.Now().Add(retryEvery)}
+	}
+	slog.Warn("a container is cut off", "why", why)
+	w.Log(event.Event{Kind: event.KindGap, Reason: event.ReasonUnenforced, Count: 1, Task: &attached.Task, Detail: why})
+	return &stray{fault: why + ", and is cut off"}
+}

@@ -1,0 +1,172 @@
+package task
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// baselines are the node's. They are stored, so that no restart is without them, whatever has become of their files.
+type baselines struct {
+	changing sync.Mutex
+	bySource map[string][]*policy.Bound
+	all      atomic.Pointer[[]*policy.Bound] // by name
+}
+
+func (b *baselines) set(source string, list []*policy.Baseline) (changed bool) {
+	if slices.EqualFunc(b.bySource[source], list, func(old *policy.Bound, now *policy.Baseline) bool { return reflect.DeepEqual(old.Baseline, now) }) {
+		return false
+	}
+	delete(b.bySource, source)
+	for _, baseline := range list {
+		b.bySource[source] = append(b.bySource[source], policy.NewBound(baseline))
+	}
+	var all []*policy.Bound
+	for _, source := range slices.Sorted(maps.Keys(b.bySource)) {
+		all = append(all, b.bySource[source]...)
+	}
+	slices.SortStableFunc(all, func(a, b *policy.Bound) int { return cmp.Compare(a.Metadata.Name, b.Metadata.Name) })
+	b.all.Store(&all)
+	return true
+}
+
+func (b *baselines) list() []*policy.Bound { return *cmp.Or(b.all.Load(), new([]*policy.Bound)) }
+
+// of returns those that hold for a task. Its pod may be nil.
+func (b *baselines) of(pod *state.Pod) []*policy.Bound {
+	return slices.DeleteFunc(slices.Clone(b.list()), func(bound *policy.Bound) bool {
+		s := bound.Spec.Selector
+		return s != nil && (pod == nil || !s.Pods.Matches(pod.Labels) || !s.Namespaces.Matches(pod.NamespaceLabels) || !s.Nodes.Matches(pod.NodeLabels))
+	})
+}
+
+// Baselines returns those that are in force.
+func (r *Registry) Baselines() []*policy.Baseline {
+	all := []*policy.Baseline{}
+	for _, bound := range r.baselines.list() {
+		all = append(all, bound.Baseline)
+	}
+	return all
+}
+
+// DefaultPolicy names the policy of a pod, or of a container for nil, that names none. It returns "" to leave that alone.
+func (r *Registry) DefaultPolicy(pod *state.Pod) string {
+	for _, bound := range r.baselines.of(pod) {
+		if bound.Spec.Mode != policy.Audit && bound.Spec.DefaultPolicy != "" {
+			return bound.Spec.DefaultPolicy
+		}
+	}
+	return ""
+}
+
+// SetBaselines replaces all that come from one kind of source, which is the start of each one's key. Those
+// in canonical form are taken. A source that is given with nil has a fault, and keeps what it last had.
+func (r *Registry) SetBaselines(kind string, sources map[string]*[]*policy.Baseline) {
+	r.baselines.changing.Lock()
+	defer r.baselines.changing.Unlock()
+	var changed []string
+	set := func(source string, list []*policy.Baseline) {
+		if r.baselines.set(source, list) {
+			r.store.PutBaselines(source, list)
+			changed = append(changed, source)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(sources)) { // first, so that one which has moved never lapses
+		if sources[name] != nil {
+			set(kind+" "+name, *sources[name])
+		}
+	}
+	for _, source := range slices.Sorted(maps.Keys(r.baselines.bySource)) {
+		name, isOurs := strings.CutPrefix(source, kind+" ")
+		if _, exists := sources[name]; isOurs && !exists {
+			set(source, nil)
+		}
+	}
+	if len(changed) == 0 {
+		return
+	}
+	var proposing sync.WaitGroup
+	for _, t := range r.all() {
+		proposing.Go(t.followBaselines)
+	}
+	proposing.Wait()
+	r.log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonRebased, Count: 1, Detail: strings.Join(changed, ", ")})
+}
+
+func (t *task) followBaselines() {
+	r, before := t.registry, t.want.Load()
+	bounds := r.baselines.of(before.record.Pod)
+	if t.quiet || slices.Equal(bounds, before.bounds) {
+		return
+	}
+	// Until now its own user could pause it, which lifts no baseline.
+	r.pausing.Lock()
+	if own := r.pauses.Own(t.key); own.Egress != 0 && before.record.UID != 0 && len(enforced(before.bounds)) == 0 && len(enforced(bounds)) > 0 {
+		if r.pauses.Set(t.key, kernel.Pause{Handoff: own.Handoff}) == nil {
+			t.log(event.Event{Kind: event.KindAdmin, Reason: event.ReasonResumed, Detail: "egress, as a baseline has come into force"})
+		}
+	}
+	r.pausing.Unlock()
+	_, _ = t.propose(0, func(*desired) error { return nil }) // it can only have ended
+}
+
+// enforced returns those that refuse something.
+func enforced(bounds []*policy.Bound) []*policy.Bound {
+	return slices.DeleteFunc(slices.Clone(bounds), func(b *policy.Bound) bool { return b.Spec.Mode == policy.Audit || !b.Narrows() })
+}
+
+// opened returns what stands for a policy that only audits, while a baseline has the kernel enforce.
+func opened(p *policy.Policy) *policy.Policy {
+	open, anyPort := *p, []policy.PortRange{{First: 1, Last: 65535}}
+	open.Spec.Egress.Deny, open.Spec.Ingress.From = nil, nil
+	open.Spec.Egress.Allow = append(slices.Clip(p.Spec.Egress.Allow), policy.Rule{
+		To:    []policy.Destination{{Name: "*"}, {Prefix: netip.MustParsePrefix("0.0.0.0/0")}, {Prefix: netip.MustParsePrefix("::/0")}},
+		Ports: anyPort, Protocol: policy.AnyProtocol, Private: true, Verify: policy.VerifyNone,
+	})
+	return &open
+}
+
+// limits are what a task has under its policy and its baselines.
+type limits struct {
+	ttl, auditedTTL policy.Duration // the second is only logged
+	budget          policy.Size
+	rate            policy.Rate
+	by              map[event.Reason]string // the baselines that have set them
+}
+
+func lowers[T policy.Duration | policy.Size](limit *T, most T) bool {
+	if most == 0 || *limit != 0 && *limit < most {
+		return false
+	}
+	*limit = most
+	return true
+}
+
+func limitsOf(spec *policy.Spec, bounds []*policy.Bound, lenient bool) limits {
+	l := limits{auditedTTL: spec.TTL, by: map[event.Reason]string{}}
+	if !lenient {
+		l.ttl, l.budget, l.rate = spec.TTL, spec.Egress.Budget, spec.Egress.Rate
+	}
+	for _, b := range bounds {
+		if lowers(&l.auditedTTL, b.Spec.TTL); b.Spec.Mode == policy.Audit {
+			continue
+		}
+		if lowers(&l.ttl, b.Spec.TTL) {
+			l.by[event.ReasonTTL] = b.Metadata.Name
+		}
+		if lowers(&l.budget, b.Spec.Budget) {
+			l.by[event.ReasonBudget] = b.Metadata.Name
+		}
+	}
+	return l
+}

@@ -1,0 +1,88 @@
+package task
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/egress"
+	"github.com/seamwall/seamwall/pkg/internal/handoff"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+	"github.com/seamwall/seamwall/pkg/policy"
+)
+
+// derive makes the settings that the record, the baselines and a pause call for. It keeps earlier ones' rules where those are the same.
+func (d *desired) derive(earlier *desired, bounds []*policy.Bound, pausedUntil uint32, now uint64) {
+	r := d.record
+	if earlier == nil || earlier.broken != nil || !r.HasRulesOf(earlier.record) || !slices.Equal(bounds, earlier.bounds) {
+		if r.State != "" {
+			d.settings, d.broken = refusalOf(r, cutOffReason[r.State]), nil
+		} else if d.settings, d.broken = rulesOf(r, bounds); d.broken != nil {
+			d.settings = refusalOf(r, event.ReasonNotLoaded)
+		}
+	}
+	d.closeAnswered()
+	spec, s := &r.Effective().Spec, *d.settings
+	s.Ask, s.Asked, s.Declined = spec.Egress.Ask, nil, r.Declined
+	for _, a := range r.Asks {
+		s.Asked = append(s.Asked, a.Name)
+	}
+	isBound := len(enforced(bounds)) > 0
+	d.bounds, d.limits = bounds, limitsOf(spec, bounds, spec.Mode == policy.Audit && isBound)
+	s.Generation, s.Subject, s.LimitedBy, s.Task = d.generation, r.Subject(), d.limits.by, kernel.Task{
+		Key: r.Key, Audit: spec.Mode == policy.Audit && !isBound, Budget: uint64(d.limits.budget), Spent: r.Sent, Rate: uint64(d.limits.rate),
+		Deadline: r.Deadline(d.limits.ttl), Roams: !r.Confined, PausedUntil: pausedUntil,
+	}
+	s.Task.Guarded, s.Task.Refused = handoff.UsesOf(spec)
+	if r.State != "" {
+		s.Task.Audit, s.Task.PausedUntil, s.Task.Deadline = false, 0, kernel.CutOff
+	}
+	d.settings, d.paused = &s, now < uint64(s.Task.PausedUntil)*1e9
+}
+
+func rulesOf(r *state.Task, bounds []*policy.Bound) (*egress.Settings, error) {
+	p, firm := r.Effective(), enforced(bounds)
+	own, err := policy.NewEvaluator(p, r.DNS.Servers)
+	if err != nil {
+		return nil, err
+	}
+	s := egress.Settings{Lenient: p.Spec.Mode == policy.Audit && len(firm) > 0, Published: r.Published}
+	if s.Lenient || len(bounds) > len(firm) {
+		s.Advice = own.Under(bounds, r.TrustedResolvers())
+	}
+	if s.Lenient {
+		if own, err = policy.NewEvaluator(opened(p), r.DNS.Servers); err != nil {
+			return nil, err
+		}
+	}
+	s.Evaluator = own.Under(firm, r.TrustedResolvers())
+	return prepared(s, r, &p.Spec), nil
+}
+
+func prepared(s egress.Settings, r *state.Task, spec *policy.Spec) *egress.Settings {
+	s.Search, s.Gateway, s.GatewayOverLink, s.MovesPorts = r.DNS.Search, gatewayOf(r, spec, s.Evaluator), r.Gateway.OverLink, r.Attached == nil
+	return s.Prepare()
+}
+
+func refusalOf(r *state.Task, reason event.Reason) *egress.Settings {
+	p := policy.New("nothing")
+	p.Spec.Ingress.From = []netip.Prefix{}
+	evaluator, _ := policy.NewEvaluator(p, r.DNS.Servers) // the empty policy is valid
+	return prepared(egress.Settings{Evaluator: evaluator, CutOff: reason}, r, &p.Spec)
+}
+
+// fallback returns the settings for when the wanted rules cannot be loaded.
+func (d *desired) fallback() *egress.Settings {
+	s := refusalOf(d.record, cmp.Or(d.settings.CutOff, event.ReasonNotLoaded))
+	s.Generation, s.Subject, s.Task = d.generation, d.settings.Subject, d.settings.Task
+	return s
+}
+
+// covers reports whether the task may certainly still do all that it could before.
+func (d *desired) covers(earlier *desired) bool {
+	keepsPause := !earlier.paused || d.settings.Task.PausedUntil >= earlier.settings.Task.PausedUntil
+	gainsBound := slices.ContainsFunc(enforced(d.bounds), func(b *policy.Bound) bool { return !slices.Contains(earlier.bounds, b) })
+	return keepsPause && !gainsBound && (d.record.HasRulesOf(earlier.record) || d.record.Covers(earlier.record))
+}

@@ -1,0 +1,66 @@
+package task
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/task/state"
+)
+
+// Suspend cuts an attached task off, and returns what carries it on. Until it is attached again, a repeated call returns the same.
+func (r *Registry) Suspend(id string, actor *event.Actor) (*state.Suspension, error) {
+	t := r.attachedAs(id)
+	if t != nil {
+		d, err := t.propose(0, func(d *desired) error {
+			if d.record.Attached == nil || d.record.Pod != nil {
+				return fault.Conflict.Errorf("task %s was not attached by hand or by a hook, so it cannot be carried elsewhere", id)
+			} else if d.stage < detached {
+				d.record.Moves++
+			}
+			return d.enter(detached, "it was suspended", actor)
+		})
+		if err != nil {
+			return nil, err
+		} else if err := t.await(d).rules; err != nil {
+			return nil, err
+		}
+	}
+	if s := r.store.Suspension(id); s != nil {
+		return s, nil
+	}
+	return nil, errNotRunning(id)
+}
+
+// keepLife is for an attached task that has ended or been detached.
+func (t *task) keepLife(d *desired) {
+	r, record, life := t.registry, d.record, t.lifeOf(d)
+	if r.store.PutLife(record.ID, life); !life.IsSuspended() {
+		return
+	}
+	s := &state.Suspension{
+		ID: record.ID, Life: *life, Labels: record.Labels, Policy: record.Policy, Follows: record.Follows, Grants: r.describeGrants(record),
+		Declined: record.Declined, Resolvers: record.Resolvers, Seed: record.Gateway.Seed, Prepared: record.Prepared, Roots: record.Loans.Roots[""],
+		Learned: t.enforcer.Facts(),
+	}
+	s.Seal()
+	r.store.PutSuspension(s)
+}
+
+// restore gives a new record what a suspension has, beside its life. What the request gives too takes its place.
+func (r *Registry) restore(record *state.Task, s *state.Suspension) {
+	record.Labels, record.Declined, record.Resolvers = maps.Clone(s.Labels), slices.Clone(s.Declined), s.Resolvers
+	record.Gateway, record.Prepared = client.Gateway{Seed: s.Seed}, s.Prepared
+	if s.Roots != "" {
+		record.Loans.Roots = map[string]string{"": s.Roots}
+	}
+	for _, g := range s.Grants {
+		grant := state.Grant{To: g.To}
+		if g.For > 0 {
+			grant.Until = r.host.Now() + uint64(g.For)
+		}
+		record.Grants = append(record.Grants, grant)
+	}
+}

@@ -1,0 +1,51 @@
+//go:build cluster
+
+package chart
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/seamwall/seamwall/pkg/event"
+	"github.com/seamwall/seamwall/tests/bed"
+	h "github.com/seamwall/seamwall/tests/harness"
+	"github.com/seamwall/seamwall/tests/kube"
+)
+
+func (n *node) baseline(t *testing.T) {
+	const org = "/apis/seamwall.dev/v1/sandboxbaselines/org"
+	set := func(spec string) { n.Apply(t, org, "SandboxBaseline", "}, spec: {"+spec+"}") }
+	n.policy(t, "web", "egress: {allow: [{to: ['"+bed.V4.OK+"', '"+bed.V4.Other+"'], ports: [7]}]}")
+	picked, other, plain := n.run(t, "picked", "labels: {seamwall.dev/policy: web, tenant: a}"), n.run(t, "unpicked", named), n.run(t, "plain", "labels: {tenant: a}")
+	picked.reaches(t, true, true)
+	set("selector: {pods: {matchLabels: {tenant: a}}}, deny: [{to: ['" + bed.V4.Other + "']}], defaultPolicy: web")
+	picked.reaches(t, true, false)
+	plain.reaches(t, true, false)
+	other.reaches(t, true, true)
+	n.daemon.Log().WantMatch(t, "denied baseline", func(e *event.Event) bool { return e.Baseline == "org" && e.Task.Labels["tenant"] == "a" })
+
+	set("deny: [{to: [a..test]}]")
+	n.daemon.Log().WantEvent(t, "gap policy-fault")
+	n.daemon.Stop(t)
+	n.start(t)
+	far := h.Watch(t)
+	if picked.try(t, echoAtOK, echoAtOther).Want(t, 0, "reached "+echoAtOK, "refused "+echoAtOther); far.SawTo(bed.V4.Other, 0) {
+		t.Error("a bad update lifted the baseline")
+	}
+	set("selector: {}, within: []")
+	other.reaches(t, false, false)
+	n.Must(t, http.MethodDelete, org, "")
+	picked.reaches(t, true, true)
+	plain.reaches(t, false, false)
+}
+
+func (n *node) binding(t *testing.T) {
+	keyed := func(upstream string) string {
+		return "credentials: [{name: model, upstream: 'https://" + upstream + "', header: x-api-key, secret: {file: /etc/seamwall/secrets/model}, env: {url: U, token: T}, allow: [GET /*]}]"
+	}
+	n.policy(t, "thief", keyed("other.test"))
+	n.Want(t, kube.Policies+"thief", "does not bind model to other.test:443")
+	n.policy(t, "web", keyed("bound.test")+", "+allowsOK)
+	n.run(t, "elsewhere", named).reaches(t, true, false)
+	n.Want(t, kube.EventsOf("elsewhere"), "SecretNotBound")
+}
