@@ -7,6 +7,10 @@
 # Serve /metrics, /healthz and /readyz. They have no password, and name refused hosts.
 #metricsAddress: 127.0.0.1:9477
 
+# Of containers' and pods' own labels, those that go on their events. Of tasks' labels, those that go on a few counters.
+#labels: [tenant]
+#metrics: {labels: [tenant]}
+
 # The name on this node's events. By default it is the host's.
 #node: node1
 

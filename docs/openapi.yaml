@@ -41,18 +41,31 @@ paths:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
     delete:
-      summary: Kill a task's processes, and log all that it did
+      summary: Kill a task's processes, log all that it did, and free its ID
       parameters: [{$ref: "#/components/parameters/id"}]
       responses:
         "200": {$ref: "#/components/responses/Task"}
         default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/detach:
     post:
-      summary: End a task, and leave what still runs cut off, or else released; for root
+      summary: End a task for good, and leave what still runs cut off, or else released; for root
       parameters: [{$ref: "#/components/parameters/id"}]
       requestBody: {required: true, content: {application/json: {schema: {type: object, properties: {release: {type: boolean}}}}}}
       responses:
         "200": {$ref: "#/components/responses/Task"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/suspend:
+    post:
+      summary: Cut an attached task off, and return what carries it on; for root. A repeated call returns the same
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {description: "A secret, to be given unchanged as resume", content: {application/json: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/baselines:
+    get:
+      summary: The baselines that are in force
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {type: object, properties: {spec: {$ref: "../policies/schema.json#/$defs/baselineSpec"}}}}}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/quarantine:
     put:
@@ -173,7 +186,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /v1/reversions:
     post:
-      summary: Take a task's command entries out of a config
+      summary: Take a task's command entries out of a config, or take its hook away
       parameters: [{$ref: "#/components/parameters/path"}]
       responses:
         "200": {$ref: "#/components/responses/File"}
@@ -229,7 +242,9 @@ paths:
     get:
       summary: Events in order, one to a line, as events.md describes them
       parameters:
-        - {name: task, in: query, schema: {type: string}}
+        - {name: task, in: query, description: "The last with an ID, or ID@INSTANCE", schema: {type: string}}
+        - {name: label, in: query, description: "KEY=VALUE; it alone may be repeated", schema: {type: array, items: {type: string}}}
+        - {name: destination, in: query, description: "A name, *.NAME, an address or a CIDR", schema: {type: string}}
         - {name: kind, in: query, schema: {type: string}}
         - {name: except, in: query, description: A kind to leave out, schema: {type: string}}
         - {name: verdict, in: query, schema: {type: string}}
@@ -302,7 +317,7 @@ components:
         publish: {type: array, maxItems: 256, items: {type: integer, minimum: 1, maximum: 65535}, description: TCP ports at which anyone may call it}
     AttachSpec:
       type: object
-      description: Gives either policy or policyName and, unless the task runs, cgroups, interfaces or a pid.
+      description: Gives policy, policyName or resume and, unless the task runs, cgroups, interfaces or a pid.
       additionalProperties: false
       properties:
         labels: {type: object, additionalProperties: {type: string}}
@@ -311,6 +326,7 @@ components:
         cgroups: {type: array, items: {type: string}}
         interfaces: {type: array, items: {type: string}}
         pid: {type: integer}
+        resume: {type: object, description: What suspend has returned}
         addresses: {type: array, items: {type: string, examples: [198.51.100.7/32]}}
         resolvers: {type: array, items: {type: string}}
         writable: {type: array, items: {type: string}}
@@ -323,6 +339,7 @@ components:
             resolvers: {type: array, items: {type: string}}
             search: {type: array, items: {type: string}}
             capabilities: {type: array, items: {type: string}, description: Those that it can ever have}
+            labels: {type: object, additionalProperties: {type: string}, description: Its own; those that the daemon's config lists go on its events}
             newNetwork: {type: boolean, description: Its network namespace was made for it alone}
             gateway:
               type: object
@@ -339,6 +356,9 @@ components:
         cgroups: {type: array, items: {type: string}}
         interfaces: {type: array, items: {type: object, properties: {name: {type: string}, addresses: {type: array, items: {type: string}}}}}
         resolvers: {type: array, items: {type: string}}
+        instance: {type: string}
+        baselines: {type: array, items: {type: string}}
+        budget: {type: object, properties: {limit: {type: integer}, sent: {type: integer}}}
         state: {enum: [quarantined, detached]}
         started: {type: string, format: date-time}
         expires: {type: string, format: date-time}

@@ -38,6 +38,7 @@ var selectors = strings.NewReplacer(
 	"NODE", `instance=~"$node"`,
 	"TASKS", `instance=~"$node",policy=~"$policy"`,
 	"BLOCKED", `instance=~"$node",policy=~"$policy",verdict=~"$verdict"`,
+	"TENANT", `instance=~"$node",tenant=~"$tenant"`,
 	// Other programs have Go's metrics too.
 	"OURS", `and on (job, instance) seamwall_build_info`,
 )
@@ -88,6 +89,15 @@ func graph(p panel, id uint32) cog.Builder[dashboard.Panel] {
 		Targets(p.targets((*prometheus.DataqueryBuilder).Range)).FillOpacity(15).
 		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom)).
 		Tooltip(common.NewVizTooltipOptionsBuilder().Mode(common.TooltipDisplayModeMulti).Sort(common.SortOrderDescending))
+}
+
+var logStore = common.DataSourceRef{Type: new("victoriametrics-logs-datasource"), Uid: new("${logs}")}
+
+// logList has a column for each field that its query, in LogsQL, gives.
+func logList(p panel, id uint32) cog.Builder[dashboard.Panel] {
+	target := variants.NewUnknownDataqueryBuilderFromObject(variants.UnknownDataquery{"refId": "A", "datasource": logStore, "queryType": "instant", "expr": p.queries[0].expr})
+	return table.NewPanelBuilder().Id(id).Title(p.title).Description(p.about).Span(p.width).Height(8).NoValue("none").Datasource(logStore).WithTarget(target).
+		WithTransformation(dashboard.DataTransformerConfig{Id: "extractFields", Options: map[string]any{"source": "labels", "replace": true}})
 }
 
 // list has a column for each label, and one for the value, which its query's legend names.

@@ -137,3 +137,16 @@ tests:
       - expr: *firing
         eval_time: 65m
         exp_samples: []
+  - name: a quarantine pages for its tenant alone
+    interval: 1m
+    input_series:
+      - {series: 'seamwall_last_quarantine_timestamp_seconds{instance="n1", tenant="a"}', values: _x19 1170x30}
+      - {series: 'seamwall_last_quarantine_timestamp_seconds{instance="n1", tenant="b"}', values: _x19 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, tenant) (ALERTS)
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="SeamwallQuarantine", tenant="a"}', value: 1}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: []

@@ -32,8 +32,9 @@ func TestAlertRules(t *testing.T) {
 
 type dashboard struct {
 	Panels []struct {
-		Title   string
-		Targets []struct {
+		Title      string
+		Datasource struct{ Type string }
+		Targets    []struct {
 			Expr    string
 			Instant bool
 		}
@@ -80,7 +81,7 @@ var (
 )
 
 func TestEveryPanelGetsData(t *testing.T) {
-	n := startNode(t, "sinks: [{type: stdout}]")
+	n := startNode(t, "{sinks: [{type: stdout}], metrics: {labels: [tenant]}}")
 	server := startPrometheus(t, n.address)
 	status, err := n.Status(t.Context())
 	h.Must(t, err)
@@ -91,13 +92,15 @@ func TestEveryPanelGetsData(t *testing.T) {
 	}
 	server.await(t, "seamwall_tasks", true)
 	dir := h.Folder(t)
-	n.Run(t, dir, "--allow", "ok.test:80", "--", "sh", "-c", "curl -s http://ok.test; curl -s http://other.test; cp /bin/true planted").Finish(t).Want(t, 0, "hello")
+	n.Run(t, dir, "--label", "tenant=a", "--allow", "ok.test:80", "--", "sh", "-c", "curl -s http://ok.test; curl -s http://other.test; cp /bin/true planted").Finish(t).Want(t, 0, "hello")
 	if refused := exec.Command(dir+"/planted").Run() != nil; refused != guarded {
 		t.Fatalf("the handoff was refused: %v", refused)
 	}
 	for _, rising := range []string{`seamwall_flows_total{verdict="denied"}`, "seamwall_bytes_total"} {
 		server.await(t, "increase("+rising+"[5m]) > 0", true)
 	}
+
+	server.await(t, `seamwall_tenant_refusals_total{tenant="a",verdict="denied"} > 0`, true)
 
 	files, err := filepath.Glob(deploy() + "/grafana/*.json")
 	h.Must(t, err, h.Unless(len(files) == 2, "there are not two dashboards"))
@@ -115,6 +118,9 @@ func TestEveryPanelGetsData(t *testing.T) {
 		for _, panel := range d.Panels {
 			h.Must(t, h.Unless(len(panel.Targets) > 0, panel.Title+" has no query"))
 			for _, target := range panel.Targets {
+				if panel.Datasource.Type != "prometheus" { // TestAFleet asks the log store
+					continue
+				}
 				expr := strings.NewReplacer(variables...).Replace(target.Expr)
 				if !guarded && strings.Contains(expr, "handoff") {
 					expr = strings.Replace(expr, "> 0", ">= 0", 1)

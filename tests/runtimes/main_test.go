@@ -27,16 +27,19 @@ var (
 	buildxTree  string
 	gVisorTree  string
 	guestKernel *vm.Kernel
+
+	victoriaLogs, orchestrator string
 )
 
 func TestMain(m *testing.M) {
-	var errs [4]error
+	var errs [5]error
 	if ctx := context.Background(); inGuest {
 		gVisorTree, errs[0] = debian.GVisor.Fetch(ctx)
 	} else {
 		dockerTree, errs[1] = debian.Docker.Fetch(ctx)
 		buildxTree, errs[3] = debian.Buildx.Fetch(ctx)
 		guestKernel, errs[2] = vm.Fetch(ctx, "6.12")
+		errs[4] = buildPrograms()
 	}
 	if err := errors.Join(errs[:]...); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -44,6 +47,24 @@ func TestMain(m *testing.M) {
 	}
 	h.Policies = map[string]string{"web": web, "open": "{sockets: {mode: off}}"}
 	h.Main(m, fenceIn)
+}
+
+// buildPrograms puts them in the cache, as the bed has no route out.
+func buildPrograms() error {
+	const version = "v1.52.2"
+	cache, err := debian.Cache()
+	cache += "/victoria-logs-" + version
+	victoriaLogs, orchestrator = cache+"/victoria-logs", cache+"/orchestrator"
+	packages := []string{"../../examples/orchestrator"}
+	if _, absent := os.Stat(victoriaLogs); absent != nil {
+		packages = append(packages, "github.com/VictoriaMetrics/VictoriaLogs/app/victoria-logs@"+version)
+	}
+	for i := 0; i < len(packages) && err == nil && !bed.Entered(); i++ {
+		install := exec.Command("go", "install", packages[i])
+		install.Env, install.Stderr = append(os.Environ(), "GOBIN="+cache), os.Stderr
+		err = install.Run()
+	}
+	return err
 }
 
 // fenceIn keeps the engines from the machine's folders and sysctls, in the bed's mount namespace.

@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: A program on {{ $labels.instance }} has used a file that a sandbox wrote ({{ $labels.use }}, policy {{ $labels.policy }}).
           description: 'It was only audited, so it has run. "seamwall events --kind handoff --since 15m" names it.'
+      - alert: SeamwallQuarantine
+        expr: time() - seamwall_last_quarantine_timestamp_seconds < 600
+        labels: {severity: critical}
+        annotations:
+          summary: A sandbox on {{ $labels.instance }} has been put in quarantine.
+          description: '"seamwall events --kind admin --reason quarantined" says which, and why.'
       - alert: SeamwallMetadataAddress
         expr: increase(seamwall_flows_total{reason="metadata-address"}[10m]) > 0
         labels: {severity: warning}

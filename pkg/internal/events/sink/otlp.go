@@ -2,7 +2,9 @@ package sink
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,8 +76,13 @@ func recordOf(p parcel) *logs.LogRecord {
 	a.text("seamwall.reason", string(p.Reason))
 	if p.Task != nil {
 		a.text("seamwall.task", p.Task.ID)
+		a.text("seamwall.instance", p.Task.Instance)
 		a.text("seamwall.policy", p.Task.Policy)
+		for _, key := range slices.Sorted(maps.Keys(p.Task.Labels)) {
+			a.text("seamwall.label."+key, p.Task.Labels[key])
+		}
 	}
+	a.text("seamwall.baseline", p.Baseline)
 	if p.Process != nil {
 		a.number("process.pid", uint64(p.Process.PID))
 		a.text("process.executable.path", p.Process.Exe)
