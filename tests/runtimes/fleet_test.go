@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
@@ -40,7 +41,7 @@ func (s slot) sh(t *testing.T, script string) {
 
 func newSlot(t *testing.T, n int) slot {
 	t.Helper()
-	s := slot{h.NewVeth(t, false), fmt.Sprint("198.51.100.", 100+n)}
+	s := slot{h.NewVeth(t, false), fmt.Sprint("198.51.100.", 240+n)}
 	sh(t, "/", fmt.Sprintf("ip route add %s via %s dev %s onlink", s.address, s.Address(bed.V4), s.Link)).Want(t, 0)
 	s.sh(t, fmt.Sprintf(`echo 1 >/proc/sys/net/ipv4/ip_forward; nft 'table ip nat { chain out { type nat hook postrouting priority 100; ip saddr %s snat to %s; }; }'`, guestAddress, s.address))
 	return s
@@ -48,35 +49,42 @@ func newSlot(t *testing.T, n int) slot {
 
 const raiseTap = "ip address add " + tapAddress + "/30 dev tap0; ip link set tap0 up"
 
-// A guest is a real virtual machine that runs scripts on request.
-type guest struct {
-	folder string
-	calls  int
-}
+// A guest is a real virtual machine, with a shell on a port that its slot can reach.
+type guest struct{ slot }
 
 func (s slot) boot(t *testing.T) *guest {
-	g, done := &guest{folder: workFolder(t)}, make(chan struct{})
-	sh(t, g.folder, "cp "+h.Public+"/probe .").Want(t, 0)
+	folder, done := workFolder(t), make(chan struct{})
+	sh(t, folder, "cp "+h.Public+"/probe .").Want(t, 0)
 	ctx, stop := context.WithCancel(context.Background())
 	t.Cleanup(func() { stop(); <-done })
-	script := "modprobe -d /run/kernel virtio_net; ip link set eth0 up; ip address add " + guestAddress + "/30 dev eth0; ip route add default via " + tapAddress + `
-		for i in $(seq 99); do until test -e $i.sh; do sleep .1; done; PATH=$PWD:$PATH sh $i.sh >out 2>&1 || :; mv out $i.out; done`
+	script := "modprobe -d /run/kernel virtio_net; ip link set eth0 up; ip address add " + guestAddress + "/30 dev eth0; ip route add default via " + tapAddress +
+		"; busybox nc -ll -p 2000 -e /bin/sh"
 	go func() {
 		defer close(done)
-		_ = s.Do(func() error {
-			_, err := guestKernel.Run(ctx, vm.Options{Share: g.folder, Tap: "tap0", Output: io.Discard, Script: script})
+		_ = s.Do(func() error { // it ends by being killed
+			_, err := guestKernel.Run(ctx, vm.Options{Share: folder, Tap: "tap0", Output: io.Discard, Script: script})
 			return err
 		})
 	}()
-	return g
+	return &guest{s}
 }
 
 func (g *guest) try(t *testing.T, urls ...string) h.Result {
 	t.Helper()
-	g.calls++
-	file := fmt.Sprint(g.folder, "/", g.calls)
-	h.Must(t, os.WriteFile(file, []byte("probe try "+strings.Join(urls, " ")), 0o644), os.Rename(file, file+".sh"))
-	return h.Finish(t, exec.Command("timeout", "150", "sh", "-c", "until cat $0; do sleep .1; done 2>/dev/null", file+".out"))
+	var conn net.Conn
+	dial := func() (err error) {
+		conn, err = net.DialTimeout("tcp", guestAddress+":2000", time.Second)
+		return err
+	}
+	for deadline := time.Now().Add(4 * h.Patience); g.Do(dial) != nil; time.Sleep(200 * time.Millisecond) {
+		h.Must(t, h.Unless(time.Now().Before(deadline), "the guest does not answer"))
+	}
+	defer conn.Close()
+	_, sent := fmt.Fprintf(conn, "exec ./probe try %s 2>&1\n", strings.Join(urls, " "))
+	h.Must(t, sent, conn.SetDeadline(time.Now().Add(2*h.Patience)))
+	printed, err := io.ReadAll(conn)
+	h.Must(t, err)
+	return h.Result{Stdout: string(printed)}
 }
 
 // A logStore is the address of a real VictoriaLogs.
@@ -137,12 +145,10 @@ func TestAFleet(t *testing.T) {
 	guests["a"].try(t, echoAtOK, "tcp://ok.test:7?4").Want(t, 0, "refused "+echoAtOK, "reached tcp://ok.test")
 	guests["b"].try(t, echoAtOK, "tcp://ok.test:7?4").Want(t, 0, "refused "+echoAtOK, "reached tcp://ok.test")
 
-	move := func(from, to slot) {
-		from.sh(t, "ip link set tap0 netns "+to.Path())
-		to.sh(t, raiseTap)
-	}
 	orchestrate(0, "suspend vm-a >.state")
-	move(slots[0], slots[2])
+	slots[0].sh(t, "ip link set tap0 netns "+slots[2].Path())
+	slots[2].sh(t, raiseTap)
+	guests["a"].slot = slots[2]
 	orchestrate(1, "resume vm-a %s %s <.state", slots[2].Link, slots[2].address)
 	guests["a"].try(t, echoAtOK, "dns://other.test").Want(t, 0, "reached "+echoAtOK, "refused dns") // by what it resolved on the other node
 
