@@ -22,7 +22,7 @@ func BenchmarkResume(b *testing.B) {
 	h.Must(b, err)
 	for i := range 50 {
 		name := fmt.Sprintf("n%d.ok.test", i)
-		h.Bed.DNS.Point(name, fmt.Sprint("203.0.113.", 100+i))
+		h.Bed.DNS.Point(name, fmt.Sprint("203.0.113.", 100+i), bed.V6.OK)
 		_, _, err := (&dns.Client{Dialer: first.Dialer()}).Exchange(new(dns.Msg).SetQuestion(name+".", dns.TypeA), bed.At(bed.V4.Resolver, 53))
 		h.Must(b, err)
 	}

@@ -17,9 +17,8 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	}
 	shell(t, "cp %s %s", earlier, h.Public).Want(t, 0)
 	daemon := h.NewDaemon(t)
-	first := daemon.Run(t, "", "--isolation", "none", "true")
-	first.Path = h.Public + "/seamwall-earlier" // which starts its own daemon
-	first.Finish(t).Want(t, 0, "started the daemon")
+	daemon.Program = h.Public + "/seamwall-earlier" // which starts its own daemon
+	daemon.Run(t, "", "--isolation", "none", "true").Finish(t).Want(t, 0, "started the daemon")
 	task, far := daemon.Task(t, "{egress: {allow: ok.test}}"), h.Watch(t)
 	cut := attached(t, daemon, reaching(otherAt7))
 	spare := socket(t, cut, unix.AF_INET, unix.SOCK_STREAM, 0)
@@ -29,6 +28,7 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	status, err := daemon.Status(t.Context())
 	h.Must(t, err, get(open, "ok.test"), unix.Kill(status.PID, unix.SIGKILL))
 
+	daemon.Program = ""
 	daemon.Start(t)
 	h.Must(t, get(open, "ok.test"), get(waiting, "ok.test"), get(secure(dial(t, task, "tcp", address), "ok.test"), "ok.test"))
 	wantErrno(t, get(secure(dial(t, task, "tcp", address), "twin.test"), "twin.test"), unix.ECONNRESET)

@@ -19,8 +19,8 @@ func TestUpgradeKeepsMarksAndTasks(t *testing.T) {
 	}
 	root(t, h.Public, "cp "+earlier+" .")
 	daemon, dir := h.NewDaemon(t), h.Folder(t)
+	daemon.Program = h.Public + "/seamwall-earlier" // which starts its own daemon
 	ended := daemon.Run(t, dir, "sh", "-c", plant("old"))
-	ended.Path = h.Public + "/seamwall-earlier" // which starts its own daemon
 	ended.Finish(t).Want(t, 0, "started the daemon")
 	status, err := daemon.Status(t.Context())
 	h.Must(t, err)
@@ -28,6 +28,7 @@ func TestUpgradeKeepsMarksAndTasks(t *testing.T) {
 
 	h.Must(t, unix.Kill(status.PID, unix.SIGKILL))
 	wantRefused(t, dir, "./old") // its event waits in the ring
+	daemon.Program = ""
 	daemon.Start(t)
 	ended.WantEvent(t, "handoff denied exec "+dir+"/old")
 	running.do(t, plant("new")+configs).Want(t, 0)

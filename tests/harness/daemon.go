@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -20,9 +21,11 @@ import (
 // A Daemon is one instance of Seamwall.
 type Daemon struct {
 	*client.Client
-	State   string
-	Stdout  *os.File                  // if it is set before Start
-	Wrap    func(*exec.Cmd) *exec.Cmd // likewise
+	State  string
+	Stdout *os.File                  // if it is set before Start
+	Wrap   func(*exec.Cmd) *exec.Cmd // likewise
+	// Program, while it is set, is called in place of this build.
+	Program string
 	flags   []string
 	process *exec.Cmd
 	exited  chan struct{}
@@ -150,7 +153,7 @@ func (d *Daemon) reset() error {
 
 // Command returns a call of seamwall on this instance, as sudo would make it.
 func (d *Daemon) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(Public+"/seamwall", args...)
+	cmd := exec.Command(cmp.Or(d.Program, Public+"/seamwall"), args...)
 	cmd.Dir, cmd.WaitDelay = Bed.Dir, time.Second
 	cmd.Env = []string{
 		"PATH=" + Public + ":/usr/bin:/bin:/usr/sbin:/sbin:" + os.Getenv("PATH"), "SEAMWALL_STATE_DIR=" + d.State,
