@@ -238,7 +238,7 @@ __noinline int still_allowed(const struct flow *flow, __u32 ruleset)
 
 	if (flow->state == FLOW_INBOUND || flow->key.reason == REASON_REPLY)
 		return allows(judge_caller(ruleset, &peer.addr, peer.protocol == IPPROTO_TCP ? peer.port : 0));
-	if (flow->state == FLOW_OPEN && flow->checks && is_named && rule->reason == REASON_DENY_RULE)
+	if (flow->state == FLOW_OPEN && is_named && rule->reason == REASON_DENY_RULE)
 		return false;
 	if (flow->proxy_port) {
 		peer.port = flow->proxy_port;

@@ -16,6 +16,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/seamwall/seamwall/pkg/client"
+	"github.com/seamwall/seamwall/pkg/internal/events/eventlog"
 	"github.com/seamwall/seamwall/pkg/internal/text"
 )
 
@@ -33,7 +34,7 @@ func attachCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "address", Usage: "the `ADDRESS` or CIDR that it may send from over its interfaces", DefaultText: "the veth's, or what is routed there"},
 			&cli.StringSliceFlag{Name: "resolver", Usage: "the `ADDRESS` of a DNS server that it may ask", DefaultText: "the policy's, or the node's"},
 			&cli.StringSliceFlag{Name: "writable", Usage: "a host `DIR` that it can write, whose configs are noted as they are now"},
-			&cli.StringSliceFlag{Name: "label", Usage: "put `KEY=VALUE` on its events"},
+			labelFlag(),
 			&cli.StringSliceFlag{Name: "secret", Usage: "lend the secret in a file, or - for standard input, to one of the policy's credentials, as `NAME=FILE`"},
 			&cli.StringFlag{Name: "ca-out", Usage: "write the certificate that it must trust for its gateway to `FILE`"},
 			outputFlag(), stateDirFlag(),
@@ -138,7 +139,7 @@ func listed(c *cli.Context, name string) (values []string) {
 }
 
 func attachSpec(c *cli.Context) (spec client.AttachSpec, err error) {
-	spec = client.AttachSpec{Cgroups: c.StringSlice("cgroup"), Interfaces: listed(c, "interface"), Labels: map[string]string{}}
+	spec = client.AttachSpec{Cgroups: c.StringSlice("cgroup"), Interfaces: listed(c, "interface")}
 	if slices.Contains(spec.Cgroups, "") || slices.Contains(spec.Interfaces, "") {
 		return spec, errors.New("a --cgroup or --interface is empty")
 	}
@@ -172,14 +173,23 @@ func attachSpec(c *cli.Context) (spec client.AttachSpec, err error) {
 			return spec, fmt.Errorf("--writable: %w", err)
 		}
 	}
-	for _, label := range c.StringSlice("label") {
-		key, value, found := strings.Cut(label, "=")
-		if spec.Labels[key] = value; !found || key == "" {
-			return spec, fmt.Errorf("--label: %q is not KEY=VALUE", label)
-		}
+	if spec.Labels, err = labelsIn(c); err != nil {
+		return spec, err
 	}
 	spec.Secrets, err = secretsFlag(c, "NAME=FILE", secretInFile)
 	return spec, err
+}
+
+func labelFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "label", Usage: "put `KEY=VALUE` on its events"}
+}
+
+func labelsIn(c *cli.Context) (map[string]string, error) {
+	labels, err := eventlog.ParseLabels(c.StringSlice("label"))
+	if err != nil {
+		err = fmt.Errorf("--label: %w", err)
+	}
+	return labels, err
 }
 
 // sourcePrefix reads 10.0.0.2/24, as `ip addr` prints it, as that one address.

@@ -127,11 +127,13 @@ func showEvents(c *cli.Context) error {
 		if out.Available() < len(line) {
 			err = out.Flush()
 		}
-		if err == nil && wantsJSON(c) {
+		switch {
+		case err != nil:
+		case wantsJSON(c):
 			_, err = out.Write(line)
-		} else if err == nil && isExported {
+		case isExported:
 			_, err = fmt.Fprintf(out, "%s  %s%s\n", text.Clip(e.Node, 253), eventLine(e), labelsOf(e.Task))
-		} else if err == nil {
+		default:
 			_, err = fmt.Fprintln(out, eventLine(e))
 		}
 		return err

@@ -26,6 +26,7 @@ func runCommand() *cli.Command {
 			&cli.StringFlag{Name: "mode", Usage: "`MODE`: enforce, or audit to refuse nothing"},
 			&cli.StringFlag{Name: "ttl", Usage: "kill the command after `DURATION`"},
 			&cli.StringFlag{Name: "task", Usage: "the task's `ID`"},
+			labelFlag(),
 			&cli.StringFlag{Name: "isolation", Value: "bubblewrap", Usage: "`SANDBOX`: bubblewrap, or none for a command that brings its own"},
 			&cli.StringFlag{Name: "workspace", Usage: "the writable `DIR`", DefaultText: "the git work tree, or else the current folder"},
 			&cli.StringSliceFlag{Name: "rw", Usage: "also let the command write `PATH`"},
@@ -97,6 +98,9 @@ func runTask(c *cli.Context) (int, error) {
 		return 0, err
 	}
 	spec := client.TaskSpec{ID: c.String("task"), Policy: policy.New("run")}
+	if spec.Labels, err = labelsIn(c); err != nil {
+		return 0, err
+	}
 	var file *policyFile
 	if c.IsSet("policy") {
 		if file, spec.Policy, spec.PolicyName, err = policyFlag(c); err != nil {

@@ -28,6 +28,8 @@ type BaselineSpec struct {
 	Deny     []Rule    `json:"deny,omitempty"`
 	// Within, unless it is nil, is all that a policy may allow: names within its names, and addresses within its addresses.
 	Within []Rule `json:"within,omitzero"`
+	// Proxies are the site's. They are within it, and what a task asks of one is judged however its policy allows that.
+	Proxies []Destination `json:"proxies,omitempty"`
 	// TTL and Budget are the most that a task may have.
 	TTL    Duration `json:"ttl,omitzero"`
 	Budget Size     `json:"budget,omitzero"`
@@ -64,7 +66,9 @@ var parseKind = yamlfile.OneOf("kind", Kind, BaselineKind)
 
 func (d *decoder) baseline(n *yaml.Node) *Baseline {
 	b := &Baseline{APIVersion: APIVersion, Metadata: Metadata{Name: nameFromFile(d.File)}, Spec: BaselineSpec{Mode: Enforce}}
+	var hasSpec bool
 	d.document(n, &b.APIVersion, &b.Kind, &b.Metadata, func(n *yaml.Node) {
+		hasSpec = true
 		d.Fields(n, yamlfile.Fields{
 			"mode": yamlfile.Into(d, &b.Spec.Mode, yamlfile.OneOf("mode", Enforce, Audit)),
 			"selector": func(n *yaml.Node) {
@@ -74,11 +78,15 @@ func (d *decoder) baseline(n *yaml.Node) *Baseline {
 			},
 			"deny":          func(n *yaml.Node) { b.Spec.Deny, _ = d.rules(n, true) },
 			"within":        func(n *yaml.Node) { b.Spec.Within = d.ceiling(n) },
+			"proxies":       func(n *yaml.Node) { b.Spec.Proxies = d.proxies(n) },
 			"ttl":           yamlfile.Into(d, &b.Spec.TTL, ParseDuration),
 			"budget":        yamlfile.Into(d, &b.Spec.Budget, parseSize),
 			"defaultPolicy": yamlfile.Into(d, &b.Spec.DefaultPolicy, parsePolicyName),
 		}, "within")
 	})
+	if !hasSpec { // as in a file that was cut short
+		d.Failf(n, "the baseline has no spec (write spec: {} for one that takes nothing away)")
+	}
 	return b
 }
 
@@ -89,6 +97,11 @@ func (d *decoder) ceiling(n *yaml.Node) []Rule {
 	rules, nodes := d.rules(n, false)
 	if at := slices.IndexFunc(rules, func(r Rule) bool { return r.Requests != nil }); at >= 0 {
 		d.Failf(nodes[at], `a baseline takes no "requests" (put them in a policy)`)
+	}
+	for i, rule := range rules {
+		if len(d.Errors) == 0 && slices.ContainsFunc(rule.entries(i, false), (*Entry).isAtProxyPort) {
+			d.Warnf(nodes[i], `that port is usually a proxy's, which reaches whatever it is asked for (list it under "proxies" instead)`)
+		}
 	}
 	return append([]Rule{}, rules...)
 }

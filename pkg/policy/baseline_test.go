@@ -21,19 +21,20 @@ func boundOf(t *testing.T, spec string) *Bound {
 
 func TestBadBaselines(t *testing.T) {
 	for spec, want := range map[string]string{
-		"{within: }":                              "lists nothing",
-		"{within: [{to: a.test, requests: []}]}":  "no \"requests\"",
-		"{egress: {deny: [a.test]}}":              "unknown field",
-		"{deny: [{to: a.test, private: true}]}":   "mean nothing",
-		"{ttl: 8}":                                "no unit",
-		"{selector: {pod: {}}}":                   "pods",
+		"{within: }":                             "lists nothing",
+		"{within: [{to: a.test, requests: []}]}": "no \"requests\"",
+		"{egress: {deny: [a.test]}}":             "unknown field",
+		"{deny: [{to: a.test, private: true}]}":  "mean nothing",
+		"":                                       "has no spec",
+		"{ttl: 8}":                               "no unit",
+		"{selector: {pod: {}}}":                  "pods",
 		"{defaultPolicy: ../x, mode: enforcing }": "cannot name",
 	} {
 		if _, err := ParseFile("b", []byte("kind: SandboxBaseline\nspec: "+spec)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", spec, err)
 		}
 	}
-	if _, _, err := Parse("b", []byte("kind: SandboxBaseline")); err == nil {
+	if _, _, err := Parse("b", []byte("kind: SandboxBaseline\nspec: {}")); err == nil {
 		t.Error("a baseline passed for a policy")
 	}
 }

@@ -10,22 +10,22 @@ import (
 // A Bound is a baseline that is ready for evaluation. Any number of evaluators can share it.
 type Bound struct {
 	*Baseline
-	deny   *Evaluator
-	within *Evaluator // nil for no ceiling
+	deny, proxies *Evaluator
+	within        *Evaluator // nil for no ceiling
 }
 
 // NewBound takes a baseline in canonical form.
 func NewBound(b *Baseline) *Bound {
-	bound := &Bound{Baseline: b, deny: newEvaluator(&Egress{Deny: b.Spec.Deny})}
+	bound := &Bound{Baseline: b, deny: newEvaluator(&Egress{Deny: b.Spec.Deny}), proxies: newEvaluator(&Egress{Proxies: b.Spec.Proxies})}
 	if b.Spec.Within != nil {
-		bound.within = newEvaluator(&Egress{Allow: b.Spec.Within})
+		bound.within = newEvaluator(&Egress{Allow: b.Spec.Within, Proxies: b.Spec.Proxies})
 	}
 	return bound
 }
 
 // Narrows reports whether the baseline takes anything from a task.
 func (b *Bound) Narrows() bool {
-	return len(b.Spec.Deny) > 0 || b.within != nil || b.Spec.TTL > 0 || b.Spec.Budget > 0
+	return len(b.Spec.Deny)+len(b.Spec.Proxies) > 0 || b.within != nil || b.Spec.TTL > 0 || b.Spec.Budget > 0
 }
 
 // Under returns an evaluator that allows only what the baselines do too, whatever their modes.
@@ -54,10 +54,10 @@ func hostPrefix(addr netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(addr, addr.BitLen())
 }
 
-// ceilings returns the entries of the baselines' within that match, as find gives them.
+// ceilings returns the entries of the baselines' within and proxies that match, as find gives them.
 func (ev *Evaluator) ceilings(find func(*Evaluator) []*Entry) (all [][]*Entry) {
 	for _, b := range ev.bounds {
-		if b.within != nil {
+		if all = append(all, find(b.proxies)); b.within != nil {
 			all = append(all, find(b.within))
 		}
 	}
@@ -77,6 +77,9 @@ func (ev *Evaluator) PrefixDividers(prefix netip.Prefix) [][]*Entry {
 // hold narrows a verdict to what each ceiling gives, with the checks that both ask for.
 func (ev *Evaluator) hold(d Decision, check func(within *Evaluator) Decision) Decision {
 	for _, b := range ev.bounds {
+		if d.Allowed && check(b.proxies).Proxy {
+			d.Proxy, d.TLS, d.HTTP = true, false, false
+		}
 		if b.within == nil || !d.Allowed {
 			continue
 		}
@@ -146,5 +149,5 @@ func (b *Bound) Narrowed(p *Policy) (lines []string) {
 	if budget := b.Spec.Budget; budget > 0 && p.Spec.Egress.Budget > budget {
 		lines = append(lines, name+" lowers the budget to "+budget.String())
 	}
-	return lines
+	return slices.Compact(slices.Sorted(slices.Values(lines)))
 }

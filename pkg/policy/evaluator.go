@@ -284,7 +284,7 @@ func (ev *Evaluator) Prefixes() []netip.Prefix {
 		}
 	}
 	for _, b := range ev.bounds {
-		if prefixes = append(prefixes, b.deny.Prefixes()...); b.within != nil {
+		if prefixes = slices.Concat(prefixes, b.deny.Prefixes(), b.proxies.Prefixes()); b.within != nil {
 			prefixes = append(prefixes, b.within.Prefixes()...)
 		}
 	}

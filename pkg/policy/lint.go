@@ -12,6 +12,10 @@ import (
 
 var proxyPorts = []uint16{1080, 3128, 8080, 8118, 9050}
 
+func (e *Entry) isAtProxyPort() bool {
+	return slices.ContainsFunc(e.Ports, func(r PortRange) bool { return r.First == r.Last && slices.Contains(proxyPorts, r.First) })
+}
+
 // lint warns of allow rules that are valid, and unlikely to do what was meant.
 func (d *decoder) lint(e *Egress, allowNodes []*yaml.Node) {
 	denies := newEvaluator(&Egress{Deny: e.Deny})

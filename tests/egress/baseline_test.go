@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/tests/bed"
@@ -92,7 +93,13 @@ func TestBaselineFollowsItsFile(t *testing.T) {
 
 	s.set(t, "{deny: [")
 	wantDenied()
+	h.Must(t, os.WriteFile(s.file, []byte("spec: {ttl: 1h}"), 0o644)) // which would do for a policy
 	s.Stop(t)
+	s.Call(t, "run", "--isolation", "none", "true").Want(t, 0, "started the daemon") // with no policy folder
+	wantDenied()
+	s.Call(t, "doctor").Want(t, 1, `baseline "org" stays as it was`)
+	status, err := s.Status(t.Context())
+	h.Must(t, err, unix.Kill(status.PID, unix.SIGKILL))
 	s.Start(t)
 	wantDenied()
 	s.Call(t, "doctor").Want(t, 1, "org.yaml")
@@ -104,6 +111,45 @@ func TestBaselineFollowsItsFile(t *testing.T) {
 	s.Call(t, "resume").Want(t, 0)
 	h.Must(t, os.Remove(s.file))
 	h.Eventually(t, func() error { return tryEcho(task, "tcp", other) })
+}
+
+func TestBaselineCutsAFlowByItsName(t *testing.T) {
+	s := newSite(t, "{}")
+	task := s.Task(t, "{egress: {allow: ['*:7']}}")
+	resolve(t, task, bed.V4, "twin.test")
+	open := dial(t, task, "tcp", at(resolve(t, task, bed.V4, "ok.test"), 7))
+	h.Must(t, echo(open, "so far"))
+	s.set(t, "{deny: [ok.test]}")
+	h.Eventually(t, func() error { return h.Unless(echo(open, "still") != nil, "the flow is still open") })
+}
+
+func TestSitesProxyIsJudgedHoweverItIsAllowed(t *testing.T) {
+	where.Host(t)
+	proxy, log := startProxy(t, bed.V4)
+	s := newSite(t, fmt.Sprintf("{within: [ok.test], proxies: [%q]}", proxy))
+	for _, spec := range []string{"{mode: audit}", fmt.Sprintf("{egress: {allow: ['*', %q]}}", proxy)} {
+		result, task := s.Exec(t, spec, "export HTTPS_PROXY=http://"+proxy+"; curl -fsS https://ok.test/; ! curl -fsS https://other.test/")
+		result.Want(t, 0, "hello from ok.test")
+		if task.WantEvent(t, "denied baseline other.test"); strings.Contains(log(), "other.test") {
+			t.Error("the proxy was asked for what the baseline forbids")
+		}
+	}
+}
+
+func TestBaselineHoldsAtTheGateway(t *testing.T) {
+	h.OnlyAt(t, h.AtCgroup)
+	u, s := h.NewUpstream(t), newSite(t, "{}")
+	for _, mode := range []string{"enforce", "audit"} {
+		spec := fmt.Sprintf("{mode: %s, credentials: [%s]}", mode, u.Credential("GET /*"))
+		for baseline, isReached := range map[string]bool{"{within: ['*.ok.test']}": true, "{within: [twin.test]}": false, "{deny: [" + bed.V4.OK + ", '" + bed.V6.OK + "']}": false} {
+			s.set(t, baseline)
+			result, _ := s.Exec(t, spec, `curl -s -H "x-api-key: $API_KEY" $API_URL/a`)
+			if len(u.Heads()) > 0 != isReached || !isReached && !strings.Contains(result.Stdout, "baseline org forbids") {
+				t.Errorf("in %s mode under %s: %s", mode, baseline, result)
+			}
+			s.set(t, "{}")
+		}
+	}
 }
 
 func TestBaselineCapsTheLimits(t *testing.T) {

@@ -123,6 +123,8 @@ func TestSuspendAndResumeOnAnotherNode(t *testing.T) {
 		t.Error("it is not cut off")
 	}
 	before.remove()
+	here.Kill(t)
+	here.Start(t)
 	here.Call(t, "suspend", "vm").Want(t, 0, state)
 	resume := func(content string, flags ...string) h.Result {
 		h.Must(t, os.WriteFile(file, []byte(content), 0o600))
@@ -148,6 +150,12 @@ func TestSuspendAndResumeOnAnotherNode(t *testing.T) {
 		t.Errorf("%+v has become %+v", first, moved)
 	}
 
+	there.Call(t, "attach", "--task", "vm", "--policy", h.PolicyFile(t, "{egress: {allow: [ok.test:7]}}")).Want(t, 0)
+	tightened := onlyTask(t, there.Daemon).PolicyDigest
+	if resume(state).Want(t, 0); onlyTask(t, there.Daemon).PolicyDigest != tightened {
+		t.Error("a repeated call took back a change")
+	}
+
 	// An old file renews nothing, and lifts nothing.
 	there.Call(t, "quarantine", "vm").Want(t, 0)
 	later := there.Call(t, "suspend", "vm").Want(t, 0).Stdout
@@ -157,6 +165,9 @@ func TestSuspendAndResumeOnAnotherNode(t *testing.T) {
 	back.attach(t, here, "--resume", file).Want(t, 0, "still in quarantine")
 	here.Call(t, "quarantine", "--lift", "vm").Want(t, 0)
 	h.Must(t, tryEcho(back.Task, "tcp", ok))
+
+	there.Call(t, "detach", "vm").Want(t, 0)
+	resume(state).Want(t, 1, "has run and ended here")
 
 	there.Log().WantEvent(t, "denied baseline other.test")
 	logs := h.Folder(t)

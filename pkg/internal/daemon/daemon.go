@@ -14,6 +14,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/internal/daemon/api"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/config"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
+	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/source/kubernetes"
 	"github.com/seamwall/seamwall/pkg/internal/source/oci"
 	"github.com/seamwall/seamwall/pkg/internal/version"
@@ -82,7 +83,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 	}
-	n.containers = &oci.Watch{Layout: l, Tasks: n.tasks, Labels: opts.Labels, Log: func(e event.Event) { n.Log.Append(e) }}
+	n.containers = &oci.Watch{Layout: l, Tasks: n.tasks, Labels: opts.Labels, IsGuarded: kernel.IsGuarded, Log: func(e event.Event) { n.Log.Append(e) }}
 	background.Go(func() { n.collectUnlogged(ctx, l) })
 	background.Go(func() { n.Log.Keep(ctx, n.revisionsInUse) })
 	if opts.PolicyDir != "" {
@@ -94,7 +95,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		n.moreChecks = append(n.moreChecks, n.containers.Checks)
 		background.Go(func() { n.containers.Run(ctx) })
 	} else {
-		n.setFileBaselines(nil)
+		n.keepFileBaselines()
 	}
 	if opts.Kubernetes == nil {
 		n.tasks.SetBaselines(kubernetes.BaselineSource, nil)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/daemon/policydir"
 	"github.com/seamwall/seamwall/pkg/internal/host/nofollow"
@@ -22,6 +23,7 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 	dir := policydir.New(path)
 	dir.Changed = func(p *policy.Policy) { n.tasks.Reload(p) }
 	dir.Baselines = n.setFileBaselines
+	dir.HasBaseline = func(file, name string) bool { return slices.Contains(n.tasks.BaselinesFrom(fileSource+" "+file), name) }
 	dir.Fault = func(err error) {
 		slog.Error("bad policy; its last good version stays in force", "error", err)
 		n.Log.Append(event.Event{Kind: event.KindGap, Reason: event.ReasonPolicyFault, Count: 1, Detail: err.Error()})
@@ -60,8 +62,21 @@ func (n *node) openPolicyDir(path string) (*policydir.Dir, error) {
 	return dir, nil
 }
 
+// fileSource is the kind of source that the folder's baselines have.
+const fileSource = "file"
+
+// keepFileBaselines is for a daemon that has no policy folder, as one that a command starts may not. That lifts none.
+func (n *node) keepFileBaselines() {
+	n.containers.Publish(n.tasks.DefaultPolicy(nil))
+	if kept := n.tasks.BaselinesFrom(fileSource + " "); len(kept) > 0 {
+		fault := fmt.Sprintf("baseline %q stays as it was, since this daemon has no --policy-dir (start one that has, with --replace)", kept[0])
+		slog.Warn(fault)
+		n.moreChecks = append(n.moreChecks, func() []client.Check { return []client.Check{{Name: "policies", Fault: fault}} })
+	}
+}
+
 func (n *node) setFileBaselines(files map[string]*[]*policy.Baseline) {
-	n.tasks.SetBaselines("file", files)
+	n.tasks.SetBaselines(fileSource, files)
 	n.containers.Publish(n.tasks.DefaultPolicy(nil))
 }
 

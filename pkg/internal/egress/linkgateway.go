@@ -26,8 +26,8 @@ func (e *Engine) openLinkGateway() error {
 	}
 	e.opening.Lock()
 	defer e.opening.Unlock()
-	if e.overLink.Load() != nil {
-		return nil
+	if e.overLink.Load() != nil { // another instance's reset may just have taken the routes
+		return network.Claim(gatewayRoutes...)
 	}
 	home, err := network.Home()
 	if err != nil {

@@ -92,6 +92,10 @@ func drawBounds(t *rapid.T) (bounds []*policy.Bound) {
 		if rapid.Bool().Draw(t, "has a ceiling") {
 			b.Spec.Within = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) policy.Rule { return drawRule(t, false) }), 4, 10).Draw(t, "within")
 		}
+		for _, s := range rapid.SliceOfN(rapid.SampledFrom(someProxies), 0, 1).Draw(t, "its proxies") {
+			proxy, _ := policy.ParseDestination(s)
+			b.Spec.Proxies = append(b.Spec.Proxies, proxy)
+		}
 		b, err := b.Canonical()
 		if err != nil {
 			t.Fatal(err)
@@ -110,6 +114,7 @@ func wantBounded(t *rapid.T, own, under *policy.Evaluator, bounds []*policy.Boun
 	for _, b := range bounds {
 		deny, within := policy.New("deny"), policy.New("within")
 		deny.Spec.Egress.Deny, within.Spec.Egress.Allow = b.Spec.Deny, b.Spec.Within
+		within.Spec.Egress.Proxies = b.Spec.Proxies
 		denies, _ := policy.NewEvaluator(deny, nil)
 		ceiling, _ := policy.NewEvaluator(within, nil)
 		seen := flow

@@ -51,6 +51,9 @@ func (r *Registry) Attach(spec AttachSpec) (*client.Task, error) {
 		return nil, err
 	}
 	for t := r.attachedAs(spec.ID); t != nil; t = r.attachedAs(spec.ID) {
+		if hasResumed(t.want.Load().record, spec) {
+			return t.describeToStarter(), nil
+		}
 		if described, err := t.reattach(spec); t.isLive() || err == nil { // or else it has just ended
 			return described, err
 		}
@@ -162,8 +165,8 @@ func (t *task) reattach(spec AttachSpec) (*client.Task, error) {
 
 func (t *task) vetChange(record *state.Task, spec AttachSpec) error {
 	switch {
-	case spec.Suspension != nil && spec.Suspension.Life.Instance != record.Instance:
-		return fault.Conflict.Errorf("another task named %s is running here", record.ID)
+	case spec.Suspension != nil:
+		return fault.Conflict.Errorf("a task named %s is running here already, on %s", record.ID, cmp.Or(record.Attached.String(), "its own cgroup"))
 	case spec.Container != nil && !t.runs(record, spec.PID):
 		return fault.Conflict.Errorf("a task named %s is already running", record.ID)
 	case record.Attached == nil && (spec.hasParts() || len(spec.Addresses)+len(spec.Writable) > 0):

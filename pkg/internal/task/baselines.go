@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -74,11 +75,11 @@ func (r *Registry) DefaultPolicy(pod *state.Pod) string {
 func (r *Registry) SetBaselines(kind string, sources map[string]*[]*policy.Baseline) {
 	r.baselines.changing.Lock()
 	defer r.baselines.changing.Unlock()
-	var changed []string
+	var changes []event.Event
 	set := func(source string, list []*policy.Baseline) {
-		if r.baselines.set(source, list) {
+		if before := r.baselines.bySource[source]; r.baselines.set(source, list) {
 			r.store.PutBaselines(source, list)
-			changed = append(changed, source)
+			changes = append(changes, changesOf(source, before, list)...)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sources)) { // first, so that one which has moved never lapses
@@ -92,7 +93,7 @@ func (r *Registry) SetBaselines(kind string, sources map[string]*[]*policy.Basel
 			set(source, nil)
 		}
 	}
-	if len(changed) == 0 {
+	if len(changes) == 0 {
 		return
 	}
 	var proposing sync.WaitGroup
@@ -100,7 +101,43 @@ func (r *Registry) SetBaselines(kind string, sources map[string]*[]*policy.Basel
 		proposing.Go(t.followBaselines)
 	}
 	proposing.Wait()
-	r.log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonRebased, Count: 1, Detail: strings.Join(changed, ", ")})
+	for _, e := range changes {
+		r.log.Append(e)
+	}
+}
+
+func changesOf(source string, before []*policy.Bound, now []*policy.Baseline) (changes []event.Event) {
+	was := map[string]*policy.Baseline{}
+	for _, b := range before {
+		was[b.Metadata.Name] = b.Baseline
+	}
+	note := func(name, what string) {
+		changes = append(changes, event.Event{Kind: event.KindAdmin, Reason: event.ReasonRebased, Count: 1, Baseline: name, Detail: what + ", in " + source})
+	}
+	for _, b := range now {
+		if old := was[b.Metadata.Name]; old == nil {
+			note(b.Metadata.Name, fmt.Sprintf("added, in %s mode", b.Spec.Mode))
+		} else if !reflect.DeepEqual(old, b) {
+			note(b.Metadata.Name, fmt.Sprintf("changed, and is in %s mode", b.Spec.Mode))
+		}
+		delete(was, b.Metadata.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(was)) {
+		note(name, "removed")
+	}
+	return changes
+}
+
+// BaselinesFrom names those whose sources begin with a text.
+func (r *Registry) BaselinesFrom(start string) (names []string) {
+	r.baselines.changing.Lock()
+	defer r.baselines.changing.Unlock()
+	for source, bounds := range r.baselines.bySource {
+		for i := 0; i < len(bounds) && strings.HasPrefix(source, start); i++ {
+			names = append(names, bounds[i].Metadata.Name)
+		}
+	}
+	return names
 }
 
 func (t *task) followBaselines() {

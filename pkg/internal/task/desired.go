@@ -52,8 +52,6 @@ type desired struct {
 	actor     *event.Actor
 	abandoned bool // it ends because it could not be started
 
-	wasQuarantined bool // until it was detached or ended
-
 	bounds   []*policy.Bound // the baselines that hold for it
 	limits   limits
 	settings *egress.Settings
@@ -113,7 +111,7 @@ func (d *desired) enter(next stage, why string, actor *event.Actor) error {
 		return errNotRunning(d.record.ID)
 	}
 	if d.stage < detached {
-		d.why, d.actor, d.wasQuarantined = why, actor, d.stage == quarantined
+		d.why, d.actor, d.record.WasQuarantined = why, actor, d.stage == quarantined
 	}
 	if d.stage = next; next != ended { // an ended task's rules linger as they are
 		d.record.State = states[next]

@@ -24,7 +24,7 @@ func (r *Registry) End(id string, actor *event.Actor) (*client.Task, error) {
 		return d.terminate("", r.host.Now())
 	})
 	if wasAttached && err == nil {
-		r.store.PutLife(id, nil)
+		r.closeLife(id)
 	}
 	return described, err
 }
@@ -60,7 +60,7 @@ func (r *Registry) Detach(id string, how client.Detachment, actor *event.Actor) 
 			return d.release(actor)
 		}))
 		if err == nil && t.want.Load().record.Attached != nil {
-			r.store.PutLife(id, nil)
+			r.closeLife(id)
 		}
 		described = t.describe()
 		described.State, described.Warnings = client.Detached, nil

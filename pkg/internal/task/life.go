@@ -19,7 +19,7 @@ func newInstance() string { return strings.ToLower(rand.Text()[:10]) }
 func (t *task) lifeOf(d *desired) *state.Life {
 	record := *d.record
 	record.Sent, record.Refusals = max(record.Sent, t.enforcer.Sent()), t.refusals.Load()
-	return record.Life(record.AgeAt(t.registry.host.Now()), d.wasQuarantined)
+	return record.Life(record.AgeAt(t.registry.host.Now()), record.WasQuarantined)
 }
 
 // keepSpent stores what a task has used, now and then, so that a reboot renews little of it.
@@ -37,6 +37,11 @@ func (t *task) keepSpent(d *desired) {
 // carryOn has a new record go on with the life of its ID, if that has one.
 func (r *Registry) carryOn(record *state.Task, spec AttachSpec) error {
 	life := r.store.Life(record.ID)
+	if s := spec.Suspension; s != nil && life != nil && life.Over && life.Instance == s.Life.Instance && life.Moves > s.Life.Moves {
+		return fault.Conflict.Errorf("task %s has run and ended here since that state was printed", record.ID)
+	} else if life != nil && life.Over {
+		life = nil
+	}
 	if s := spec.Suspension; s != nil && (life == nil || life.Instance != s.Life.Instance || life.Moves < s.Life.Moves) {
 		life = &s.Life // or else this node knows what the task has done since
 	}
@@ -66,10 +71,20 @@ func errExpired(id string) error {
 
 // endLife frees the ID of a task that is attached to nothing.
 func (r *Registry) endLife(id string, life *state.Life, actor *event.Actor) (*client.Task, error) {
-	r.store.PutLife(id, nil)
+	r.closeLife(id)
 	described := describeLife(id, life)
 	r.log.Append(event.Event{Kind: event.KindAdmin, Reason: event.ReasonReleased, Count: 1, Task: &described.Task, Actor: actor, Detail: "its ID and its limits"})
 	return described, nil
+}
+
+func (r *Registry) closeLife(id string) {
+	life := r.store.Life(id)
+	if life != nil && life.Moves > 0 && !life.IsSuspended() {
+		life.Over, life.Quarantined = true, false
+	} else {
+		life = nil
+	}
+	r.store.PutLife(id, life)
 }
 
 func describeLife(id string, life *state.Life) *client.Task {
@@ -84,7 +99,10 @@ func (r *Registry) dormant(id string, actor *event.Actor) *state.Life {
 	} else if t != nil && t.want.Load().record.Attached != nil { // which may be storing it
 		t.await(t.want.Load())
 	}
-	return r.store.Life(id)
+	if life := r.store.Life(id); life != nil && !life.Over {
+		return life
+	}
+	return nil
 }
 
 // quarantineLife is Quarantine for a task that is attached to nothing.

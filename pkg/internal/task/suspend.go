@@ -7,6 +7,7 @@ import (
 	"github.com/seamwall/seamwall/pkg/client"
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/fault"
+	"github.com/seamwall/seamwall/pkg/internal/store"
 	"github.com/seamwall/seamwall/pkg/internal/task/state"
 )
 
@@ -28,7 +29,13 @@ func (r *Registry) Suspend(id string, actor *event.Actor) (*state.Suspension, er
 			return nil, err
 		}
 	}
+	for _, t := range r.detachedAs(id) { // the daemon that suspended it may have died before it had stored that
+		if d, life := t.want.Load(), r.store.Life(id); d.record.Moves%2 == 1 && (life == nil || life.Moves < d.record.Moves) {
+			t.keepLife(d)
+		}
+	}
 	if s := r.store.Suspension(id); s != nil {
+		_ = r.store.Sync(store.Patience) // the caller has it all the same
 		return s, nil
 	}
 	return nil, errNotRunning(id)
@@ -47,6 +54,15 @@ func (t *task) keepLife(d *desired) {
 	}
 	s.Seal()
 	r.store.PutSuspension(s)
+}
+
+// hasResumed reports whether a request only repeats the one that has resumed a live task. The task may have been changed since.
+func hasResumed(record *state.Task, spec AttachSpec) bool {
+	s, a := spec.Suspension, record.Attached.Clone()
+	lacks := func(name string) bool {
+		return !slices.ContainsFunc(a.Links, func(l state.Link) bool { return l.Name == name })
+	}
+	return s != nil && s.Life.Instance == record.Instance && !slices.ContainsFunc(spec.Interfaces, lacks) && (len(a.Cgroups) > 0 || len(spec.Cgroups) == 0 && spec.PID == 0)
 }
 
 // restore gives a new record what a suspension has, beside its life. What the request gives too takes its place.

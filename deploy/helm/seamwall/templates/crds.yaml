@@ -619,6 +619,11 @@ spec:
                     - enforce
                     - audit
                   type: string
+                proxies:
+                  description: The site's HTTP proxies. What a task asks of one is judged, however its policy allows it.
+                  items:
+                    type: string
+                  type: array
                 selector:
                   description: The pods that it holds for. Without one, it holds for every task.
                   properties:

@@ -35,6 +35,8 @@ type Dir struct {
 	Gone func(name string)
 	// Baselines gets those of each file after every scan, with nil for a file of which no good version has been seen.
 	Baselines func(map[string]*[]*policy.Baseline)
+	// HasBaseline reports whether one that is in force has come from a file.
+	HasBaseline func(file, name string) bool
 
 	telling sync.Mutex        // held while Changed or Gone is called, so that no version overtakes a later one
 	known   map[string]*given // by name; guarded by telling
@@ -225,7 +227,7 @@ func (d *Dir) scanFile(name string, settle bool) []*policy.Policy {
 	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
 	} else if parsed, err = policy.ParseFile(path, content); err == nil {
-		err = errors.Join(d.clash(name, parsed.Policies), VetOwner(path, info, parsed.Policies...))
+		err = errors.Join(d.clash(name, parsed.Policies), d.lostKind(name, parsed), VetOwner(path, info, parsed.Policies...))
 	}
 	if f.fault, f.bad = err, nil; err != nil {
 		if source, notText := text.Decode(content); content != nil && notText == nil {
@@ -257,6 +259,16 @@ func (d *Dir) clash(name string, policies []*policy.Policy) error {
 				slices.ContainsFunc(other.good, func(o *policy.Policy) bool { return o.Metadata.Name == p.Metadata.Name }) {
 				return fmt.Errorf("%s: %s already has a policy named %q", filepath.Join(d.path, name), otherName, p.Metadata.Name)
 			}
+		}
+	}
+	return nil
+}
+
+// lostKind refuses a baseline that has come to read as a policy, which would lift it.
+func (d *Dir) lostKind(name string, f *policy.File) error {
+	for _, p := range f.Policies {
+		if len(f.Baselines) == 0 && d.HasBaseline(name, p.Metadata.Name) {
+			return fmt.Errorf("%s: %q was a baseline (add kind: %s, or remove the file first)", filepath.Join(d.path, name), p.Metadata.Name, policy.BaselineKind)
 		}
 	}
 	return nil

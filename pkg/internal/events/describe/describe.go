@@ -82,6 +82,8 @@ func Why(e *event.Event) string {
 		why = "events whose details were not kept: " + why
 	case e.Reason == event.ReasonBaseline:
 		why = fmt.Sprintf("forbidden by baseline %q", e.Baseline)
+	case e.Reason == event.ReasonRebased:
+		return text.Escape(fmt.Sprintf("baseline %q was %s", e.Baseline, e.Detail))
 	case e.Baseline != "":
 		why += fmt.Sprintf(", under baseline %q", e.Baseline)
 	case e.Task != nil && (e.Reason == event.ReasonNotAllowed || e.Reason == event.ReasonNameNotAllowed):

@@ -10,21 +10,27 @@ import (
 	"github.com/seamwall/seamwall/pkg/policy"
 )
 
-// ParseNarrowing reads the labels and the destination of a filter, as people type them.
-func ParseNarrowing(pairs []string, typed string) (labels map[string]string, destination string, err error) {
+// ParseLabels reads pairs like tenant=a.
+func ParseLabels(pairs []string) (labels map[string]string, err error) {
 	for _, pair := range pairs {
 		key, value, found := strings.Cut(pair, "=")
-		if before, repeated := labels[key]; !found || key == "" {
-			return nil, "", fmt.Errorf("the label %.100q is not KEY=VALUE", pair)
-		} else if repeated && before != value {
-			return nil, "", fmt.Errorf("no task has two values for the label %.100q (ask for each in turn)", key)
-		} else if labels == nil {
+		switch before, repeated := labels[key]; {
+		case !found || key == "":
+			return nil, fmt.Errorf("%.100q is not KEY=VALUE", pair)
+		case repeated && before != value:
+			return nil, fmt.Errorf("a task has one value for the label %.100q, and two are given", key)
+		case labels == nil:
 			labels = map[string]string{}
 		}
 		labels[key] = value
 	}
-	if typed == "" {
-		return labels, "", nil
+	return labels, nil
+}
+
+// ParseNarrowing reads the labels and the destination of a filter, as people type them.
+func ParseNarrowing(pairs []string, typed string) (labels map[string]string, destination string, err error) {
+	if labels, err = ParseLabels(pairs); err != nil || typed == "" {
+		return labels, "", err
 	}
 	to, err := policy.ParseDestination(typed)
 	if err == nil && to.Ports != (policy.PortRange{}) && !strings.Contains(typed, "://") {

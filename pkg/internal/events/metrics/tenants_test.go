@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -16,7 +17,7 @@ func TestTenantsAreBoundedAndAllCounted(t *testing.T) {
 		m.Observe(&event.Event{Kind: event.KindAdmin, Reason: event.ReasonQuarantined, Count: 1, Task: task})
 	}
 	page := httptest.NewRecorder()
-	m.Handler().ServeHTTP(page, httptest.NewRequest("GET", "/", nil))
+	m.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
 	rest := fmt.Sprintf(`seamwall_quarantines_total{example_com_tenant="(other)"} %d`, maxTenants+1)
 	if got := page.Body.String(); strings.Count(got, "\nseamwall_quarantines_total{") != maxTenants+1 || !strings.Contains(got, rest) {
 		t.Errorf("got\n%s", got)

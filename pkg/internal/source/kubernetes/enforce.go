@@ -326,7 +326,7 @@ func (j *job) spec(p *policy.Policy) (task.AttachSpec, error) {
 			Survey: survey.Pod{Lenient: j.ran || p.Spec.Mode == policy.Audit, CgroupOnly: j.CgroupOnly},
 		},
 		AttachSpec: client.AttachSpec{
-			Labels: task.WithListed(labels, j.pod.Labels, j.Options.Labels), Policy: p, Cgroups: []string{group}, PID: j.pid,
+			Labels: task.WithListed(labels, j.pod.Labels, j.Labels), Policy: p, Cgroups: []string{group}, PID: j.pid,
 			Container: &client.Container{Resolvers: dns.Servers, Search: dns.Search, Capabilities: j.pod.capabilities(), NewNetwork: !j.pod.spec.HostNetwork, Gateway: j.access()},
 		},
 	}, nil

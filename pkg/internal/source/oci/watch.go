@@ -18,7 +18,6 @@ import (
 	"github.com/seamwall/seamwall/pkg/event"
 	"github.com/seamwall/seamwall/pkg/internal/host/cgroup"
 	"github.com/seamwall/seamwall/pkg/internal/host/layout"
-	"github.com/seamwall/seamwall/pkg/internal/kernel"
 	"github.com/seamwall/seamwall/pkg/internal/task"
 	"github.com/seamwall/seamwall/pkg/policy"
 )
@@ -39,6 +38,7 @@ type Watch struct {
 	Labels    []string
 	Log       func(event.Event)
 	HasPolicy func(name string) bool
+	IsGuarded func(cgroupFD int) bool // by any instance
 
 	mu            sync.Mutex
 	defaultPolicy *string           // as it was last published
@@ -131,7 +131,7 @@ func (w *Watch) fallback() string {
 
 func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, isPodmans bool, fallback string) *stray {
 	// One that a hook has enforced may be released later, and then stays so.
-	if kernel.IsGuarded(g.FD()) {
+	if w.IsGuarded(g.FD()) {
 		return &stray{unless: fallback}
 	}
 	inspect, mend := inspectDocker, `make Seamwall Docker's default runtime, as the manual's runtimes.md shows`
@@ -154,7 +154,7 @@ func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, isPodmans
 	} else if isPodmans && !isAnnotated {
 		mend = "give podman --annotation in place of --label, which no hook is shown"
 	}
-	if name == "" && slip == nil || !w.Layout.IsNodes() && !w.HasPolicy(name) || kernel.IsGuarded(g.FD()) {
+	if name == "" && slip == nil || !w.Layout.IsNodes() && !w.HasPolicy(name) || w.IsGuarded(g.FD()) {
 		return &stray{unless: fallback}
 	}
 	why := fmt.Sprintf("container %.12s was started without policy %.100q (%s)", id, name, mend)

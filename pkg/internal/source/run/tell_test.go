@@ -15,7 +15,8 @@ func TestModelHearsOnlyWhatStillHolds(t *testing.T) {
 		e := &event.Event{Time: began.Add(time.Duration(second) * time.Second), Reason: reason, Task: &event.Task{ID: "t"}, Destination: &event.Destination{Name: name}}
 		if reason == event.ReasonWidened {
 			e.Destination, e.Detail = nil, name+":443"
-		} else if reason == event.ReasonNotAllowed {
+		}
+		if reason == event.ReasonNotAllowed {
 			e.Verdict = event.Denied
 		}
 		told.add(e)

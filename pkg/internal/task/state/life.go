@@ -19,6 +19,7 @@ type Life struct {
 	Refusals    uint32        `json:"refusals,omitempty"`
 	Quarantined bool          `json:"quarantined,omitempty"`
 	Container   string        `json:"container,omitempty"`
+	Over        bool          `json:"over,omitempty"` // it has ended for good, and is kept so that no old suspension brings it back
 	// Moves counts each suspension and each resumption. While it is odd, the task's clock stands still.
 	Moves uint32 `json:"moves,omitempty"`
 }

@@ -39,11 +39,12 @@ type Task struct {
 	Warnings     []string          `json:"warnings,omitempty"` // of its policy
 
 	// These go on from its Life. Its TTL has run for Age at StartedBoot, and has stood still for Idle.
-	Age      time.Duration `json:"age,omitempty"`
-	Idle     time.Duration `json:"idle,omitempty"`
-	Sent     uint64        `json:"sent,omitempty"` // the kernel's count is ahead of it
-	Refusals uint32        `json:"refusals,omitempty"`
-	Moves    uint32        `json:"moves,omitempty"`
+	Age            time.Duration `json:"age,omitempty"`
+	Idle           time.Duration `json:"idle,omitempty"`
+	Sent           uint64        `json:"sent,omitempty"` // the kernel's count is ahead of it
+	Refusals       uint32        `json:"refusals,omitempty"`
+	WasQuarantined bool          `json:"wasQuarantined,omitempty"` // until it was detached or ended
+	Moves          uint32        `json:"moves,omitempty"`
 
 	Asks     []Ask    `json:"asks,omitempty"`
 	Declined []string `json:"declined,omitempty"` // names that are not asked about again
