@@ -5,6 +5,8 @@ programs:
   rustc: {names: [rustc, clippy], builds: true}
   # The host's build is its own, even where a task's came out the same.
   compiler: {names: [cc, clang, as, collect, ld, lld, mold, strip, compile, link], builds: true}
+  # It makes a root of links such as lib64, and follows them at once.
+  bwrap: {builds: true}
   go: {}
   # Each of these reads only its own files, so they can share an entry.
   builder: {names: [just, task, cmake, ninja, meson, rake, bundle, bundler, tox, nox]}

@@ -177,6 +177,10 @@ func TestWhatIsTheHostsOwnIsNeverRefused(t *testing.T) {
 			"the host's build, where the task's came out the same", `echo 'int main(void) { return 0; }' >a.c; cc a.c; git add a.c; ` + commit,
 			"mkdir copy; cp -a .git a.c copy; cd copy; cc a.c; ./a.out; cd ..; : >hosts",
 		},
+		{
+			"the links of the host's own bubblewrap, as Flatpak makes them", "ln -s usr/lib64 lib64; " + unique("made"),
+			"read _ <made; echo | bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --bind . /work /usr/bin/touch /work/hosts",
+		},
 		{"the host's git, on a config that it has just written", alias + "git config --unset alias.st; mkdir other; cp -r .git other; cd other; " + alias, "cat other/.git/config; git init -q new; cd new; git config core.pager more; git status; cd ..; : >hosts"},
 	}
 	top := h.Folder(t)
