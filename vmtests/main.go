@@ -38,8 +38,8 @@ var (
 	full    = flag.Bool("full", false, "run the long cases at full size")
 	earlier = flag.String("earlier", "", "also build this git revision, as seamwall-earlier, for the tests of an upgrade")
 	with    = flag.String("with", "", "copy this folder into the guest's working folder")
-	systemd = flag.Bool("systemd", false, "boot into systemd, on a root that can be written")
-	large   = flag.Bool("large", false, "give the guest two cores and 6 GiB, and fetch containerd, as a cluster needs")
+	systemd = flag.Bool("systemd", false, "boot into systemd, on a root that can be written, and fetch Docker")
+	large   = flag.Bool("large", false, "give the guest two cores and 6 GiB, as a cluster needs")
 	inTurns = flag.Bool("in-turns", false, "emulate a large guest's cores in one thread, for tests that keep patching the kernel")
 	timeout = flag.Duration("timeout", 30*time.Minute, "limit for each guest")
 )
@@ -69,7 +69,7 @@ func run(packages []string) error {
 	}
 
 	sets := []debian.Set{debian.GVisor, debian.Prometheus}
-	if *large {
+	if *systemd {
 		sets = append(sets, debian.Docker)
 	}
 	if *bench != "" {

@@ -17,6 +17,7 @@ description: |-
 recommends: [bubblewrap]
 contents:
   - {src: bin/seamwall, dst: /usr/bin/seamwall}
+  - {src: bin/seamwall-runc, dst: /usr/bin/seamwall-runc}
   - {src: lib/systemd/system/seamwall.service, dst: /usr/lib/systemd/system/seamwall.service}
   - {src: etc/config.yaml, dst: /etc/seamwall/config.yaml, type: config|noreplace}
   - {dst: /etc/seamwall, type: dir}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,39 @@ import (
 )
 
 var errNotStarted = errors.New("its engine has yet to start it")
+
+// The cgroups of Docker's and podman's containers, and of BuildKit's steps, under either of their managers.
+var containerCgroup = regexp.MustCompile(`/(docker-|libpod-)?([0-9a-f]{64})(?:\.scope)?$|(/buildkit/|:docker:|:buildkit:)([0-9a-z]{25})$`)
+
+// An engine can describe its containers, and be told how to call the hook.
+type engine struct {
+	inspect func(ctx context.Context, id, group string) (*found, error)
+	mend    string
+	unshown string // the mending for a policy that is named only in a label
+}
+
+var (
+	docker   = engine{inspect: inspectDocker, mend: "make Seamwall Docker's default runtime, as the manual's runtimes.md shows"}
+	buildKit = engine{inspect: inspectStep, mend: "have BuildKit run its steps with seamwall-runc, as the manual's runtimes.md shows"}
+	podman   = engine{
+		inspect: inspectPodman, mend: "install the hook where podman looks for it, as the manual's runtimes.md shows",
+		unshown: "give podman --annotation in place of --label, which no hook is shown",
+	}
+)
+
+// ownerOf returns an empty ID for a cgroup that is no container's.
+func ownerOf(group string) (_ engine, id string) {
+	switch name := containerCgroup.FindStringSubmatch(group); {
+	case name == nil:
+		return engine{}, ""
+	case name[3] != "":
+		return buildKit, name[4]
+	case name[1] == "libpod-":
+		return podman, name[2]
+	default:
+		return docker, name[2]
+	}
+}
 
 // A record is what either engine has of a container.
 type record struct {
@@ -82,8 +116,9 @@ func (c *container) dockersRecord() (r record, err error) {
 }
 
 // inspectDocker finds the bundle as the folder in which containerd's shim runs.
-func inspectDocker(_ context.Context, id, keeper string) (*found, error) {
+func inspectDocker(_ context.Context, id, group string) (*found, error) {
 	var c container
+	keeper := keeperOf(group)
 	if c.ID = id; keeper == "" || readJSON(configOf(keeper+"/cwd"), &c.config) != nil {
 		return nil, errNotStarted
 	}
@@ -94,11 +129,30 @@ func inspectDocker(_ context.Context, id, keeper string) (*found, error) {
 	return r.of(c, c.config.Annotations)
 }
 
+// inspectStep finds no labels, as BuildKit gives a step none of its image's.
+func inspectStep(_ context.Context, id, group string) (*found, error) {
+	keeper := keeperOf(group)
+	outer, err := os.Stat(keeper + "/root")
+	if keeper == "" || err != nil {
+		return nil, errNotStarted
+	}
+	for _, pid := range cgroup.Processes(group, 64) {
+		// A runtime gives the step its root once the hooks have run.
+		if root, err := os.Stat(fmt.Sprintf("/proc/%d/root", pid)); err == nil && !os.SameFile(root, outer) {
+			var step found
+			step.ID, step.Pid = id, int(pid)
+			return &step, nil
+		}
+	}
+	return nil, errNotStarted
+}
+
 // podmansPlaces are the flags that say where it keeps its records. None has it run anything.
 var podmansPlaces = []string{"--root", "--runroot", "--tmpdir", "--storage-driver", "--db-backend", "--cgroup-manager", "--network-config-dir", "--network-backend", "--events-backend"}
 
 // inspectPodman asks podman, as only it can read its database. Its conmon has the flags with which to call it.
-func inspectPodman(ctx context.Context, id, keeper string) (*found, error) {
+func inspectPodman(ctx context.Context, id, group string) (*found, error) {
+	keeper := keeperOf(group)
 	cmdline, _ := os.ReadFile(keeper + "/cmdline") // empty if it has exited
 	words, args := strings.Split(string(cmdline), "\x00"), []string{}
 	if keeper == "" || filepath.Base(words[0]) != "conmon" {

@@ -1,14 +1,13 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"os"
-	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -27,9 +26,6 @@ const (
 	retryEvery = 10 * time.Second
 	maxDepth   = 4
 )
-
-// The cgroups of Docker's and podman's containers, under either of their managers.
-var containerCgroup = regexp.MustCompile(`^(docker-|libpod-)?([0-9a-f]{64})(\.scope)?$`)
 
 // A Watch cuts off the containers that should have a policy, and that their engines have started without the hook.
 type Watch struct {
@@ -101,11 +97,11 @@ func (w *Watch) Run(ctx context.Context) {
 // walk passes over users' own containers, which no hook can enforce, and over what is inside a container.
 func (w *Watch) walk(ctx context.Context, parent string, depth int, found map[uint64]*stray) {
 	for _, child := range cgroup.Children(parent) {
-		name := containerCgroup.FindStringSubmatch(path.Base(child))
-		if name == nil && depth < maxDepth && child != "/user.slice" && !strings.HasPrefix(child, "/kubepods") && !strings.HasSuffix(child, ".service") {
+		owner, id := ownerOf(child)
+		if id == "" && depth < maxDepth && child != "/user.slice" && !strings.HasPrefix(child, "/kubepods") && !strings.HasSuffix(child, ".service") {
 			w.walk(ctx, child, depth+1, found)
 		}
-		if name == nil {
+		if id == "" {
 			continue
 		}
 		g, err := cgroup.Open(child)
@@ -114,7 +110,7 @@ func (w *Watch) walk(ctx context.Context, parent string, depth int, found map[ui
 		}
 		s, fallback := w.found[g.ID], w.fallback()
 		if s == nil || s.fault == "" && s.unless != fallback || !s.again.IsZero() && !time.Now().Before(s.again) {
-			s = w.judge(ctx, g, name[2], name[1] == "libpod-", fallback)
+			s = w.judge(ctx, g, id, owner, fallback)
 		}
 		found[g.ID] = s
 		g.Close()
@@ -129,16 +125,12 @@ func (w *Watch) fallback() string {
 	return w.Tasks.DefaultPolicy(nil)
 }
 
-func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, isPodmans bool, fallback string) *stray {
+func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, owner engine, fallback string) *stray {
 	// One that a hook has enforced may be released later, and then stays so.
 	if w.IsGuarded(g.FD()) {
 		return &stray{unless: fallback}
 	}
-	inspect, mend := inspectDocker, `make Seamwall Docker's default runtime, as the manual's runtimes.md shows`
-	if isPodmans {
-		inspect, mend = inspectPodman, `install the hook where podman looks for it, as the manual's runtimes.md shows`
-	}
-	c, err := inspect(ctx, id, keeperOf(g.Path))
+	c, err := owner.inspect(ctx, id, g.Path)
 	switch {
 	case errors.Is(err, errNotStarted):
 		return &stray{again: time.Now()}
@@ -148,11 +140,11 @@ func (w *Watch) judge(ctx context.Context, g *cgroup.Group, id string, isPodmans
 	_, isAnnotated := c.annotations[policyAnnotation]
 	c.config.Annotations = merged(c.labels, c.annotations)
 	asked, slip := asks(c.config.Annotations)
-	name := strings.TrimSpace(c.config.Annotations[policyAnnotation])
+	name, mend := strings.TrimSpace(c.config.Annotations[policyAnnotation]), owner.mend
 	if !asked {
 		name = fallback
-	} else if isPodmans && !isAnnotated {
-		mend = "give podman --annotation in place of --label, which no hook is shown"
+	} else if !isAnnotated {
+		mend = cmp.Or(owner.unshown, mend)
 	}
 	if name == "" && slip == nil || !w.Layout.IsNodes() && !w.HasPolicy(name) || w.IsGuarded(g.FD()) {
 		return &stray{unless: fallback}
