@@ -116,6 +116,9 @@ func TestMarksOutlastCachesAndTheDaemon(t *testing.T) {
 func TestLimitsAndFaults(t *testing.T) {
 	where.OneGuest(t)
 	const quota = 100
+	// The shared guard would take this daemon's tasks for the host, and refuse in its place.
+	h.Shared.Call(t, "reset").Want(t, 0)
+	t.Cleanup(func() { h.Shared.Start(t) })
 	daemon := h.NewDaemon(t, "--mark-quota", fmt.Sprint(quota))
 	root(t, "/", "mkdir "+daemon.State+"; mount -t tmpfs -o size=8M none "+daemon.State)
 	daemon.Start(t)
