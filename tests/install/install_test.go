@@ -107,6 +107,7 @@ func TestPackages(t *testing.T) {
 		dpkg -i $dist/seamwall_2-1_amd64.deb; seamwall doctor; ip address add 198.51.100.99/32 dev lo; curl -f http://198.51.100.99:9477/readyz
 		before=$(daemon); sleep 10; test $(daemon) = $before; kill -STOP $before`, "version 2", "ok    log")
 	sh(t, `until systemctl show -P NRestarts seamwall | grep -qx 1 && systemctl -q is-active seamwall; do sleep 1; done; journalctl -u seamwall -g 'Watchdog timeout'`)
+	t.Cleanup(func() { sh(t, "rm -r /run/systemd/system/seamwall.service.d") })
 	h.Must(t, input.Close())
 	rest, _ := io.ReadAll(said)
 	var rounds, refused int
