@@ -190,6 +190,16 @@ func TestSandboxsOwnFilesAreNotCounted(t *testing.T) {
 	}
 }
 
+func TestRunsOwnFilesAreNotMarked(t *testing.T) {
+	notes := h.Folder(t) + "/notes"
+	run := h.Shared.Run(t, "", "--snapshot", "--notify", notes, "true")
+	// With these numbers taken, what run opens is not replaced by what it hands to the sandbox.
+	run.ExtraFiles = []*os.File{os.Stdin, os.Stdin, os.Stdin}
+	if result := run.Finish(t).Want(t, 0); strings.Contains(result.Stderr, "wrote") || marked(t, notes) {
+		t.Errorf("something was marked: %s", result)
+	}
+}
+
 func TestMarksGoWithTheirFiles(t *testing.T) {
 	for _, dir := range []string{h.Folder(t), mount(t, "ext4")} {
 		run := h.Shared.Run(t, dir, "sh", "-ec", fmt.Sprint("echo >kept; probe churn ", h.Size(2000, 2000, 1200000)))

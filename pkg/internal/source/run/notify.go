@@ -42,9 +42,28 @@ func newNotifier(where string, user identity) (notifier, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--notify: %w (give tmux, desktop, or a file or terminal that you can write and that is no link)", err)
 	}
+	if info, err := out.Stat(); err == nil && info.Mode().IsRegular() {
+		defer out.Close()
+		return fileNotifier(out)
+	}
 	return func(message string) {
-		_ = out.SetWriteDeadline(time.Now().Add(time.Second)) // a regular file has none
+		_ = out.SetWriteDeadline(time.Now().Add(time.Second)) // not every device has one
 		fmt.Fprintln(out, message)
+	}, nil
+}
+
+// fileNotifier opens the same file anew for each message. Open for writing as the task starts, it would be marked as the task's.
+func fileNotifier(f *os.File) (notifier, error) {
+	byDescriptor := func(f *os.File) string { return fmt.Sprint("/proc/self/fd/", f.Fd()) }
+	handle, err := os.OpenFile(byDescriptor(f), unix.O_PATH, 0)
+	if err != nil {
+		return nil, fmt.Errorf("--notify: %w", err)
+	}
+	return func(message string) {
+		if out, err := os.OpenFile(byDescriptor(handle), os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK, 0); err == nil {
+			defer out.Close()
+			fmt.Fprintln(out, message)
+		}
 	}, nil
 }
 

@@ -44,7 +44,8 @@ func Open(realHome, project string) (_ *Home, err error) {
 	if h.Path, err = filepath.EvalSymlinks(filepath.Join(folder, filesName)); err != nil {
 		return nil, err
 	}
-	if h.lock, err = os.OpenFile(filepath.Join(folder, projectName), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600); err != nil {
+	// What is open for writing as the task starts would be marked as the task's.
+	if h.lock, err = os.OpenFile(filepath.Join(folder, projectName), os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600); err != nil {
 		return nil, err
 	}
 	// Some file systems have no locks. One that is held is for a removal, or for the end of another run.
@@ -54,7 +55,12 @@ func Open(realHome, project string) (_ *Home, err error) {
 	if _, err := os.Stat(h.Path); errors.Is(err, os.ErrNotExist) && h.lock.Close() == nil {
 		return Open(realHome, project)
 	}
-	if _, err := h.lock.WriteAt([]byte(project), 0); err != nil {
+	named, err := h.openForWriting()
+	if err == nil {
+		_, err = named.WriteString(project)
+		err = errors.Join(err, named.Close())
+	}
+	if err != nil {
 		return nil, errors.Join(err, h.lock.Close())
 	}
 	if h.dir, err = openFolder(unix.AT_FDCWD, h.Path); err != nil {
@@ -63,14 +69,23 @@ func Open(realHome, project string) (_ *Home, err error) {
 	return h, nil
 }
 
+func (h *Home) openForWriting() (*os.File, error) {
+	return os.OpenFile(h.lock.Name(), os.O_WRONLY|unix.O_NOFOLLOW, 0)
+}
+
 // Close lets the home be removed. If no other task has it, it takes away the empty files and folders that were only for mounts.
 func (h *Home) Close() error {
-	if unix.FcntlFlock(h.lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}) == nil {
+	sole, fault := h.openForWriting()
+	err := h.lock.Close()
+	if fault == nil {
+		defer sole.Close()
+	}
+	if fault == nil && unix.FcntlFlock(sole.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}) == nil {
 		for _, path := range slices.Backward(h.spare) {
 			h.removeEmpty(path)
 		}
 	}
-	return errors.Join(unix.Close(h.dir), h.lock.Close())
+	return errors.Join(err, unix.Close(h.dir))
 }
 
 // IsNews reports whether this is the first time that a text is given for the home.
