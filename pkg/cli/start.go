@@ -57,7 +57,12 @@ func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 	if err := errors.Join(err, in.layout.Make(), inside.KeepDescriptors()); err != nil {
 		return nil, nil, err
 	}
-	log, err := os.OpenFile(in.layout.DaemonLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)
+	output, err := os.OpenFile(in.layout.DaemonLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer output.Close() // or else it is marked as a task's, when run starts one
+	log, err := os.OpenFile(output.Name(), os.O_RDONLY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -66,7 +71,7 @@ func (in instance) startDaemon() (*exec.Cmd, chan error, error) {
 	if in.dir != "" {
 		daemon.Args = append(daemon.Args, "--state-dir", in.dir)
 	}
-	daemon.Dir, daemon.Env, daemon.Stderr = "/", []string{}, log
+	daemon.Dir, daemon.Env, daemon.Stderr = "/", []string{}, output
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {
 		return nil, nil, errors.Join(err, log.Close())
